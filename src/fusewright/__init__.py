@@ -1,0 +1,1 @@
+"""Fusewright: an inference compiler for neural networks."""
