@@ -1,0 +1,1 @@
+"""Checking results: inputs to try, the answers that ONNX Runtime gives, and the distance from them."""

@@ -1,0 +1,51 @@
+"""The one error figure that Fusewright states anywhere."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fusewright.errors import Error
+
+
+class MismatchError(Error):
+    """Two results differ in a way that no error figure describes."""
+
+
+def output_error(got: Mapping[str, np.ndarray], want: Mapping[str, np.ndarray]) -> float:
+    """The largest ‖got − want‖₂ / ‖want‖₂ over the outputs.
+
+    Raises `MismatchError` unless names, shapes, types and the places of NaN and infinity agree exactly.
+    """
+    if got.keys() != want.keys():
+        raise MismatchError(f"The outputs are {list(got)}, but should be {list(want)}.")
+    return max((_relative_error(name, got[name], want[name]) for name in want), default=0.0)
+
+
+def _relative_error(name: str, got: np.ndarray, want: np.ndarray) -> float:
+    if not isinstance(got, np.ndarray) or not isinstance(want, np.ndarray):
+        raise MismatchError(f"Output {name!r} is not a tensor, so it cannot be compared.")
+    if got.shape != want.shape:
+        raise MismatchError(f"Output {name!r} has shape {got.shape}, but should have {want.shape}.")
+    if got.dtype != want.dtype:
+        raise MismatchError(f"Output {name!r} has type {got.dtype}, but should have {want.dtype}.")
+    if np.array_equal(got, want):
+        return 0.0
+    if want.dtype.kind in "OSU":
+        raise MismatchError(f"Output {name!r} holds different text.")
+
+    # Extended precision, where there is any, holds every int64 and the square of every float64.
+    wide = np.longdouble if want.dtype.itemsize == 8 else np.float64
+    got, want = got.astype(wide), want.astype(wide)
+    finite = np.isfinite(got) & np.isfinite(want)
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+        raise MismatchError(f"Output {name!r} differs in where it is NaN or infinite.")
+    distance, size = _norm(got[finite] - want[finite]), _norm(want[finite])
+    if distance and not size:
+        raise MismatchError(f"Output {name!r} should be zero, but is not.")
+    return float(distance / size) if distance else 0.0
+
+
+def _norm(vector: np.ndarray) -> np.floating:
+    # np.linalg.norm would wake BLAS threads, which then spin beside whatever is being timed.
+    total: np.floating = np.sqrt(np.square(vector).sum())
+    return total

@@ -1,0 +1,47 @@
+"""The reference answers: the source model in ONNX Runtime, an implementation independent of ours."""
+
+import importlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from fusewright.errors import Error
+
+_FATAL_ONLY = 4  # ONNX Runtime logs each error as well as raising it
+
+
+class OracleError(Error):
+    """ONNX Runtime cannot load the model, or refuses the inputs."""
+
+
+class Oracle:
+    """A model in ONNX Runtime, by default with graph optimizations off, so that it runs as written."""
+
+    def __init__(self, source: Path | bytes, *, optimize: bool = False, threads: int | None = None) -> None:
+        ort = import_onnxruntime()
+        options = ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = threads or 0
+        if not optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            self._session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its exceptions share no narrower base
+            raise OracleError(f"ONNX Runtime cannot load the model: {error}") from error
+        self._output_names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The outputs by name, in the model's order."""
+        try:
+            return dict(zip(self._output_names, self._session.run(self._output_names, dict(inputs))))
+        except Exception as error:
+            raise OracleError(f"ONNX Runtime refuses these inputs: {error}") from error
+
+
+def import_onnxruntime() -> ModuleType:
+    """ONNX Runtime with its telemetry off, which can only be chosen before the first import."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return importlib.import_module("onnxruntime")
