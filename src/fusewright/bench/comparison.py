@@ -1,0 +1,108 @@
+"""Times engines side by side.
+
+A machine's speed can change by a factor of two within seconds, most of all a virtual one's. So all engines
+stay loaded, take turns in short slices, and are compared slice by slice.
+"""
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+
+from fusewright.bench.engines import Job, Tensors, installed_engines
+from fusewright.bench.process import EngineProcess, engine_process
+from fusewright.bench.results import Comparison, Measurement, Ratio
+from fusewright.bench.worker import Worker
+from fusewright.errors import Error
+from fusewright.verify.compare import MismatchError, output_error
+from fusewright.verify.oracle import Oracle, OracleError
+
+ROUNDS = 21
+SLICE_SECONDS = 0.1
+
+
+@dataclass
+class _Contestant:
+    process: EngineProcess
+    threads: int | None
+    outputs: Tensors
+    cold_seconds: float
+    latencies: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+
+
+def compare_engines(
+    job: Job,
+    engines: Sequence[str] | None = None,
+    *,
+    rounds: int = ROUNDS,
+    slice_seconds: float = SLICE_SECONDS,
+) -> Comparison:
+    """Measures `engines` (by default all that are installed) against the first of them, the subject.
+
+    The subject's failure is raised. A peer's failure becomes a note, and the others carry on.
+    """
+    subject, *peers = engines or installed_engines()
+    contestants: dict[str, _Contestant] = {}
+    notes: dict[str, str] = {}
+
+    @contextmanager
+    def dropping_failed_peer(name: str) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            if name == subject:
+                raise
+            contestants.pop(name, None)
+            notes[name] = str(error)
+
+    with ExitStack() as processes:
+        contestants[subject] = _start(subject, job, processes)
+        job = replace(job, threads=contestants[subject].threads)
+        for name in peers:
+            with dropping_failed_peer(name):
+                contestants[name] = _start(name, job, processes)
+        for number in range(rounds):
+            # Going back and forth spreads any advantage of going first.
+            for name, contestant in list(contestants.items())[:: -1 if number % 2 else 1]:
+                with dropping_failed_peer(name):
+                    contestant.latencies.append(contestant.process.ask(Worker.time_slice, slice_seconds))
+                    contestant.peak_bytes = contestant.process.ask(Worker.peak_memory)
+
+    errors, unchecked = _check(job, {name: contestant.outputs for name, contestant in contestants.items()})
+    measurements = {
+        name: Measurement(
+            seconds=statistics.median(contestant.latencies),
+            relative_time=Ratio.of_pairs(contestant.latencies, contestants[subject].latencies),
+            error=errors.get(name),
+            cold_seconds=contestant.cold_seconds,
+            peak_bytes=contestant.peak_bytes,
+        )
+        for name, contestant in contestants.items()
+    }
+    shapes = {name: array.shape for name, array in job.inputs.items()}
+    return Comparison(job.threads, shapes, measurements, notes | unchecked)
+
+
+def _start(engine: str, job: Job, processes: ExitStack) -> _Contestant:
+    started = time.perf_counter()
+    process = processes.enter_context(engine_process())
+    threads = process.ask(Worker.load, engine, job)
+    outputs = process.ask(Worker.run)
+    return _Contestant(process, threads, outputs, cold_seconds=time.perf_counter() - started)
+
+
+def _check(job: Job, outputs: dict[str, Tensors]) -> tuple[dict[str, float], dict[str, str]]:
+    """Each engine's error, and the reason for each engine that has none."""
+    try:
+        want = Oracle(job.model, threads=job.threads).run(job.inputs)
+    except OracleError as error:
+        return {}, dict.fromkeys(outputs, f"Outputs not checked. {error}")
+    errors, reasons = {}, {}
+    for name, got in outputs.items():
+        try:
+            errors[name] = output_error(got, want)
+        except MismatchError as mismatch:
+            reasons[name] = str(mismatch)
+    return errors, reasons

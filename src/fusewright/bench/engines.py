@@ -1,0 +1,73 @@
+"""How each engine loads a model. A loader imports its own engine, as part of the cold start being timed."""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+Tensors = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every engine is asked to do."""
+
+    model: Path
+    inputs: Tensors
+    threads: int | None = None
+    shapes: Mapping[str, Sequence[int]] | None = None  # those that Fusewright pins
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A model that is ready to run, and the thread count that the engine settled on, if it tells."""
+
+    run: Callable[[Tensors], Tensors]
+    threads: int | None
+
+
+def _load_fusewright(job: Job) -> Loaded:
+    from fusewright.pipeline import compile_source
+
+    engine = compile_source(job.model, threads=job.threads, shapes=job.shapes)
+    return Loaded(engine.run, engine.threads)
+
+
+def _load_onnxruntime(job: Job) -> Loaded:
+    from fusewright.verify.oracle import Oracle
+
+    return Loaded(Oracle(job.model, optimize=True, threads=job.threads).run, job.threads)
+
+
+def _load_openvino(job: Job) -> Loaded:
+    # Importing OpenVINO reports usage over the network, unless its telemetry package fails to import.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(job.model)
+    # A result is named after its ONNX output, whereas its tensor collects the names of all its aliases.
+    names = [result.get_friendly_name().rpartition("/sink_port_")[0] for result in model.get_results()]
+    model.reshape({name: openvino.PartialShape(list(array.shape)) for name, array in job.inputs.items()})
+    # Unless told otherwise, it computes in bf16 on processors that have it.
+    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    if job.threads:
+        options["INFERENCE_NUM_THREADS"] = str(job.threads)
+    request = core.compile_model(model, "CPU", options).create_infer_request()
+
+    def run(inputs: Tensors) -> Tensors:
+        return dict(zip(names, request.infer(dict(inputs), share_inputs=True).values()))
+
+    return Loaded(run, job.threads)
+
+
+# Keyed by the name of the engine's Python package.
+LOADERS = {"fusewright": _load_fusewright, "onnxruntime": _load_onnxruntime, "openvino": _load_openvino}
+
+
+def installed_engines() -> list[str]:
+    """The engines that can be timed here, Fusewright first."""
+    return [name for name in LOADERS if importlib.util.find_spec(name)]

@@ -1,0 +1,67 @@
+"""The program that holds one engine. `process.EngineProcess` starts it and is its only correspondent."""
+
+import re
+import resource
+import statistics
+import sys
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from fusewright.bench.engines import LOADERS, Job, Loaded, Tensors
+from fusewright.errors import Error
+
+
+class Worker:
+    """Each public method is a request that the parent can make."""
+
+    _job: Job
+    _loaded: Loaded
+
+    def load(self, engine: str, job: Job) -> int | None:
+        """Compiles the model, and answers with the engine's thread count."""
+        self._job, self._loaded = job, LOADERS[engine](job)
+        return self._loaded.threads
+
+    def run(self) -> Tensors:
+        """The outputs for the job's inputs."""
+        return self._loaded.run(self._job.inputs)
+
+    def time_slice(self, seconds: float) -> float:
+        """The median latency over about `seconds` of running."""
+        run, inputs = self._loaded.run, self._job.inputs
+        deadline = time.perf_counter() + seconds
+        run(inputs)  # untimed: the other engines have had the processor's caches since the last slice
+        latencies: list[float] = []
+        while (start := time.perf_counter()) < deadline or not latencies:
+            run(inputs)
+            latencies.append(time.perf_counter() - start)
+        return statistics.median(latencies)
+
+    def peak_memory(self) -> int:
+        """The most bytes that this process has had resident."""
+        status = Path("/proc/self/status")
+        # On Linux, getrusage would include the parent's memory at the time of the fork.
+        if status.exists() and (found := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):
+            return int(found[1]) * 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def serve(connection: Connection) -> None:
+    """Answers each request with its result or an `Error`, until the parent goes away."""
+    worker = Worker()
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send(getattr(worker, method)(*arguments))
+        except Error as error:
+            connection.send(error)
+        except Exception as error:  # a peer's own exceptions may not survive the trip
+            connection.send(Error(f"{type(error).__name__}: {error}"))
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))
