@@ -1,0 +1,38 @@
+"""The `fusewright` command.
+
+Each command is a module, and imports what it works with only once it runs, so that `--help` answers at once.
+"""
+
+from collections.abc import Sequence
+
+import typer
+
+from fusewright.cli import bench, inspect, passes, run
+from fusewright.cli.text import paragraph
+from fusewright.errors import Error
+
+app = typer.Typer(
+    help="Compile neural networks to fused kernels, run them and measure them.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (run.run, bench.bench, inspect.inspect, passes.passes):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command line and returns its exit status."""
+    try:
+        return app(arguments, prog_name="fusewright", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _fail(f"{error.format_message()} (see --help)", error.exit_code)
+    except Error as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("There is not enough memory for this model at these sizes.")
+
+
+def _fail(message: str, status: int = 1) -> int:
+    typer.echo(f"error: {paragraph(message)}", err=True)
+    return status

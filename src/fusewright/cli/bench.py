@@ -1,0 +1,50 @@
+"""`fusewright bench`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
+
+import fusewright as fw
+from fusewright.cli import options
+
+
+def bench(
+    path: options.ModelPath,
+    input_files: options.InputFiles = None,
+    shapes: options.Shapes = None,
+    test_shapes: options.TestShapes = None,
+    threads: options.Threads = None,
+    profile: Annotated[bool, Option("--profile", help="Add the time and rate of each kernel.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Time a model beside ONNX Runtime, and OpenVINO if installed.
+
+    Inputs that are not given are random.
+    """
+    from fusewright.bench.comparison import compare_engines
+    from fusewright.bench.engines import Job
+    from fusewright.cli.arrays import read_inputs
+    from fusewright.cli.display import print_json
+    from fusewright.cli.text import printable
+    from fusewright.cli.timings import print_comparison, print_profile
+    from fusewright.verify.inputs import generate_inputs
+
+    pinned = options.parse_shapes(shapes)
+    given = read_inputs(options.parse_input_files(input_files))
+    timed = pinned | options.parse_shapes(test_shapes) | {name: array.shape for name, array in given.items()}
+    engine = fw.compile(path, threads=threads, shapes=pinned)
+    inputs = generate_inputs(engine.inputs, timed) | given
+
+    comparison = compare_engines(Job(path, inputs, threads, pinned))
+    steps = engine.profile(inputs) if profile else []
+    host_steps = [step.name for step in engine.steps if step.kind == "host"]
+    if as_json:
+        extras = {"isa": engine.isa, "host_steps": host_steps, "profile": [asdict(step) for step in steps]}
+        print_json(asdict(comparison) | extras)
+        return
+    print_comparison(path.name, comparison)
+    if host_steps:
+        print(printable(f"Steps that run in Python, for want of a kernel: {', '.join(host_steps)}"))
+    if profile:
+        print_profile(steps)

@@ -1,0 +1,41 @@
+"""`fusewright run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import fusewright as fw
+from fusewright.cli import options
+from fusewright.cli.text import shape_text
+
+OutputPath = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="Write the outputs to this .npz file.")
+]
+
+
+def run(
+    path: options.ModelPath,
+    input_files: options.InputFiles = None,
+    output: OutputPath = None,
+    shapes: options.Shapes = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compile a model and run it once."""
+    from fusewright.cli.arrays import read_inputs, write_outputs
+    from fusewright.cli.display import print_json, print_table
+
+    inputs = read_inputs(options.parse_input_files(input_files))
+    outputs = fw.compile(path, threads=threads, shapes=options.parse_shapes(shapes)).run(inputs)
+    if output:
+        write_outputs(output, outputs)
+    if as_json:
+        summary = [{"name": name, "dtype": a.dtype.name, "shape": a.shape} for name, a in outputs.items()]
+        print_json({"outputs": summary})
+    else:
+        print_table(
+            f"Outputs, written to {output}" if output else "Outputs (write them with -o out.npz)",
+            ["name", "type", "shape"],
+            ([name, array.dtype, shape_text(array.shape)] for name, array in outputs.items()),
+        )

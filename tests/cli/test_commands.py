@@ -1,0 +1,79 @@
+import json
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+
+from fusewright.bench import comparison
+from fusewright.pipeline import TARGETS
+
+OUTPUT = "[/bold]y"  # Rich would refuse this name if it were read as markup
+
+
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch):
+    monkeypatch.setattr(comparison, "compare_engines", partial(comparison.compare_engines, rounds=1))
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "fusewright", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"llvmlite", "numpy", "onnx", "onnxruntime"}
+    assert all(name in result.stdout for name in ("run", "bench", "inspect", "passes"))
+
+
+def test_run_writes_the_outputs(fusewright):
+    status, out, _ = fusewright("run model.onnx --input x=x.npy -o out.npz --threads 1")
+    assert status == 0
+    assert OUTPUT in out
+    with np.load("out.npz") as outputs:
+        assert outputs[OUTPUT].tolist() == [[4, 6], [0, 0]]
+
+
+def test_run_as_json(fusewright):
+    report = json.loads(fusewright("run model.onnx -i x=x.npy --shape x:2,2 --json").out)
+    assert report == {"outputs": [{"name": OUTPUT, "dtype": "float32", "shape": [2, 2]}]}
+
+
+def test_bench_prints_engines_and_profile(fusewright):
+    status, out, _ = fusewright("bench model.onnx --input x=x.npy --profile")
+    assert status == 0
+    assert all(word in out for word in ("x [2, 2]", "fusewright", "onnxruntime", "contraction", "GFLOP/s"))
+
+
+def test_bench_as_json(fusewright):
+    report = json.loads(fusewright("bench model.onnx --test-shape x:17,2 --threads 1 --profile --json").out)
+    assert (report["threads"], report["input_shapes"], report["host_steps"]) == (1, {"x": [17, 2]}, [])
+    assert report["engines"]["fusewright"]["error"] < 1e-6
+    assert "contraction" in [entry["step"]["kind"] for entry in report["profile"]]
+
+
+def test_inspect_prints_interface_operators_and_steps(fusewright):
+    status, out, _ = fusewright("inspect model.onnx")
+    assert status == 0
+    assert all(word in out for word in (OUTPUT, "[N, 2]", "MatMul", "contraction"))
+
+
+def test_inspect_as_json(fusewright):
+    report = json.loads(fusewright("inspect model.onnx --json").out)
+    assert report["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["N", 2]}]
+    assert report["operators"] == {"MatMul": 1, "Relu": 1}
+    assert "contraction" in [step["kind"] for step in report["steps"]]
+
+
+def test_inspect_as_dot(fusewright):
+    out = fusewright("inspect model.onnx --dot").out
+    assert out.startswith("digraph")
+    assert "MatMul" in out
+
+
+def test_passes_lists_every_target_in_order(fusewright):
+    names = {name: [each.name for each in target.passes] for name, target in TARGETS.items()}
+    report = json.loads(fusewright("passes --json").out)
+    assert {target: [each["name"] for each in passes] for target, passes in report.items()} == names
+    table = fusewright("passes").out
+    assert all(name in table for passes in names.values() for name in passes)
