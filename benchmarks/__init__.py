@@ -1,0 +1,1 @@
+"""Real models, fetched on demand, and the measurements that Fusewright is judged by."""

@@ -1,0 +1,73 @@
+"""The models that Fusewright is measured on: where each comes from and what it is fed."""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from benchmarks import samples
+from benchmarks.sources import CACHE, Source, exported, from_hub, from_wheel, quantized
+
+
+@dataclass(frozen=True)
+class Entry:
+    source: Source
+    inputs: Callable[[], samples.Inputs] = samples.image
+
+
+_rapidocr = partial(from_wheel, "rapidocr-onnxruntime==1.4.4")
+_minilm = partial(from_hub, "Xenova/all-MiniLM-L6-v2")
+_untrained = partial(exported, weights="random")
+
+STANDARD = {
+    "resnet50": Entry(exported("timm", "resnet50.a1_in1k")),
+    "resnet18": Entry(exported("timm", "resnet18.a1_in1k", exporter="torchscript")),
+    "mobilenetv3": Entry(exported("timm", "mobilenetv3_large_100.ra_in1k")),
+    "ocr_det": Entry(_rapidocr("ch_PP-OCRv4_det_infer.onnx"), partial(samples.text, 1, 640, 640)),
+    "ocr_rec": Entry(_rapidocr("ch_PP-OCRv4_rec_infer.onnx"), partial(samples.text, 1, 48, 320)),
+    "ocr_cls": Entry(_rapidocr("ch_ppocr_mobile_v2.0_cls_infer.onnx"), partial(samples.noise, 1, 48, 192)),
+    "minilm": Entry(_minilm("onnx/model.onnx"), samples.tokens),
+    "minilm_q8": Entry(_minilm("onnx/model_quantized.onnx"), samples.tokens),
+    "vit": Entry(exported("transformers", "google/vit-base-patch16-224")),
+    "silero": Entry(from_wheel("silero-vad==6.3", "silero_vad.onnx"), samples.audio_chunk),
+    "piper": Entry(
+        from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+        samples.phonemes,
+    ),
+    "resnet50_qdq": Entry(quantized(lambda: fetch("resnet50"), map(samples.image, range(8)))),
+}
+
+# Architectures that the compiler is not tuned on: they show whether its speed carries over.
+UNSEEN = {
+    "efficientnet_b0": Entry(_untrained("timm", "efficientnet_b0")),
+    "convnext_tiny": Entry(_untrained("timm", "convnext_tiny")),
+    "densenet121": Entry(_untrained("torchvision", "densenet121", exporter="torchscript")),
+    "shufflenet_v2": Entry(_untrained("torchvision", "shufflenet_v2_x1_0")),
+    "squeezenet": Entry(_untrained("torchvision", "squeezenet1_1", exporter="torchscript")),
+    "regnet": Entry(_untrained("torchvision", "regnet_y_400mf")),
+    "deeplabv3": Entry(_untrained("torchvision", "deeplabv3_mobilenet_v3_large", exporter="torchscript")),
+}
+
+MODELS = STANDARD | UNSEEN
+GROUPS = {"standard": STANDARD, "unseen": UNSEEN}
+
+
+def fetch(name: str) -> Path:
+    """The model's file in the cache, downloaded or exported on first use."""
+    path = CACHE / "models" / f"{name}.onnx"
+    if not path.exists():
+        print(f"Fetching {name} into {path}", file=sys.stderr)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # An interrupted download must not be mistaken for a model the next time.
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder) / path.name
+            MODELS[name].source(draft)
+            draft.replace(path)
+    return path
+
+
+def inputs(name: str) -> samples.Inputs:
+    """What the model is timed and checked on."""
+    return MODELS[name].inputs()

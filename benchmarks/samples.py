@@ -1,0 +1,61 @@
+"""Seeded inputs for the catalog's models, chosen so that outputs do not saturate and hide errors."""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+Inputs = dict[str, np.ndarray]
+
+SENTENCE = "Sphinx of black quartz, judge my vow: 0123456789. Pack my box with five dozen liquor jugs. "
+LINE_HEIGHT = 48
+
+
+def image(seed: int = 0) -> Inputs:
+    """Noise with the statistics of a normalised photograph."""
+    return {"x": np.random.default_rng(seed).standard_normal((1, 3, 224, 224), dtype=np.float32)}
+
+
+def noise(batch: int, height: int, width: int) -> Inputs:
+    """Images of uniform noise in [−1, 1]."""
+    return {"x": np.random.default_rng(0).uniform(-1, 1, (batch, 3, height, width)).astype(np.float32)}
+
+
+def text(batch: int, height: int, width: int) -> Inputs:
+    """Images in [−1, 1] of lines of black text on white, each line starting at a different word."""
+    line_height = max(1, min(height, LINE_HEIGHT))
+    font = ImageFont.load_default(size=max(1, line_height * 2 // 3))
+    words = SENTENCE.split()
+    pages = np.empty((batch, 3, height, width), np.float32)
+    for index in range(batch):
+        page = Image.new("L", (width, height), color=255)
+        for line in range(height // line_height):
+            content = " ".join(words[(index + 3 * line) % len(words) :] + words * 3)
+            middle = (line + 0.5) * line_height
+            ImageDraw.Draw(page).text((4, middle), content, fill=0, font=font, anchor="lm")
+        pages[index] = np.asarray(page) / 127.5 - 1
+    return {"x": pages}
+
+
+def tokens(length: int = 128, masked: int = 8) -> Inputs:
+    """One sentence for a BERT-like encoder, whose last tokens are padding."""
+    mask = (np.arange(length, dtype=np.int64) < length - masked).astype(np.int64)[None]
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, length), dtype=np.int64)
+    return {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def audio_chunk() -> Inputs:
+    """32 ms of sound and 4 ms of context for Silero VAD, with a recurrent state."""
+    random = np.random.default_rng(0)
+    return {
+        "input": random.normal(0, 0.1, (1, 576)).astype(np.float32),
+        "state": random.normal(0, 0.1, (2, 1, 128)).astype(np.float32),
+        "sr": np.array(16000, np.int64),
+    }
+
+
+def phonemes(length: int = 60) -> Inputs:
+    """An utterance for Piper, with both of its noise sources turned off."""
+    return {
+        "input": np.random.default_rng(0).integers(14, 120, (1, length), dtype=np.int64),
+        "input_lengths": np.array([length], np.int64),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
