@@ -1,0 +1,25 @@
+PYTHON ?= python3
+MODELS ?= ocr_rec
+BIN := .venv/bin
+
+.PHONY: bench check
+
+# Times real models beside ONNX Runtime and OpenVINO, as in: make bench MODELS="ocr_det resnet50"
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(MODELS)
+
+# Lint, formatting, types, import rules and tests.
+check: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2
+
+# Installs the package with one of its extras, and again whenever the requirements change.
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
