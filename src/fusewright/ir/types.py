@@ -1,0 +1,70 @@
+"""Tensor types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from fusewright.ir import dims
+from fusewright.ir.dims import Dim, Shape
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+I32: DType = np.dtype(np.int32)
+I64: DType = np.dtype(np.int64)
+F16: DType = np.dtype(np.float16)
+BF16: DType = np.dtype(ml_dtypes.bfloat16)
+F32: DType = np.dtype(np.float32)
+F64: DType = np.dtype(np.float64)
+VOID: DType = np.dtype(np.void)
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def is_integer(dtype: DType) -> bool:
+    return "int" in dtype.name
+
+
+def value_range(dtype: DType) -> tuple[float, float]:
+    """The lowest and the highest value of a type: the identities of max and min."""
+    if is_integer(dtype):
+        limits = ml_dtypes.iinfo(dtype)
+        return int(limits.min), int(limits.max)
+    return (False, True) if dtype == BOOL else (-np.inf, np.inf)
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        static = tuple(dim for dim in self.shape if isinstance(dim, int))
+        return static if len(static) == self.rank else None
+
+    def with_shape(self, shape: Shape) -> TensorType:
+        return TensorType(self.dtype, shape)
+
+    def __str__(self) -> str:
+        return "unknown" if self == UNKNOWN else f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+#: The type of a value whose rank or element type is unknown. Only opaque nodes read one.
+UNKNOWN = TensorType(VOID, ())

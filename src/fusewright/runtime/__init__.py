@@ -1,0 +1,1 @@
+"""Running compiled programs. This package imports only NumPy and `llvmlite.binding`."""

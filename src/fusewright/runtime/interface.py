@@ -1,0 +1,39 @@
+"""What a model or an engine tells its user about itself."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. A dynamic dimension is a string, and equal strings are equal sizes."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel launch of a compiled model. Steps with an equal `kernel` share machine code."""
+
+    name: str
+    kind: str
+    operators: tuple[str, ...]
+    detail: str
+    kernel: str
+
+
+@dataclass(frozen=True)
+class StepProfile:
+    """The median time of a step, with the arithmetic and the memory traffic that it stands for."""
+
+    step: Step
+    seconds: float
+    flops: int
+    bytes: int
