@@ -1,0 +1,64 @@
+"""Recognises activations by what they compute, however the exporter grouped the arithmetic."""
+
+import math
+
+from fusewright.ir import Value
+from fusewright.ir.types import is_float
+from fusewright.ops.activations import (
+    GELU_TANH_CUBIC,
+    GELU_TANH_SCALE,
+    Gelu,
+    HardSigmoid,
+    Swish,
+    clip,
+    hard_swish,
+    relu,
+    sigmoid,
+)
+from fusewright.ops.elementwise import erf, maximum, minimum, power, tanh
+from fusewright.rewrite import Pass, Proposal, number, op, scaled, var
+from fusewright.rewrite.pattern import is_close
+
+fuse_activations = Pass("fuse_activations", "Recognises ReLU6, hard-swish, SiLU and GELU.")
+
+X = var("x", lambda value: is_float(value.dtype))
+LOW, HIGH = number("low"), number("high")
+
+
+@fuse_activations.rule(op(minimum, op(relu, X) | op(maximum, X, LOW), HIGH))
+def relu6(x: Value, high: float, low: float = 0) -> Proposal:
+    return clip(x, low, high)
+
+
+SHIFTED_RELU6 = op(clip, X + 3, 0, 6)
+
+
+@fuse_activations.rule(scaled(1 / 6, SHIFTED_RELU6))
+def hard_sigmoid(x: Value) -> Proposal:
+    return HardSigmoid(1 / 6, 0.5)(x)
+
+
+@fuse_activations.rule(scaled(1 / 6, X, SHIFTED_RELU6) | X * op(HardSigmoid, X, name="gate"))
+def hard_swish_from_gate(x: Value, gate: HardSigmoid | None = None) -> Proposal:
+    return hard_swish(x) if gate is None or (is_close(gate.alpha, 1 / 6) and gate.beta == 0.5) else None
+
+
+@fuse_activations.rule(X * op(sigmoid, scaled("alpha", X)))
+def silu(x: Value, alpha: float) -> Proposal:
+    return Swish(alpha)(x)
+
+
+@fuse_activations.rule(scaled(0.5, X, 1 + op(erf, scaled(math.sqrt(0.5), X))))
+def gelu(x: Value) -> Proposal:
+    return Gelu()(x)
+
+
+CUBIC = scaled(GELU_TANH_CUBIC, op(power, X, 3)) | scaled(GELU_TANH_CUBIC, X, X, X)
+TANH_ARGUMENT = scaled(GELU_TANH_SCALE, X + CUBIC) | scaled(
+    GELU_TANH_SCALE, X, 1 + scaled(GELU_TANH_CUBIC, X, X)
+)
+
+
+@fuse_activations.rule(scaled(0.5, X, 1 + op(tanh, TANH_ARGUMENT)))
+def gelu_tanh(x: Value) -> Proposal:
+    return Gelu("tanh")(x)

@@ -1,0 +1,117 @@
+"""Constant folding, and the clean-up that brings a graph to the form that other patterns expect."""
+
+import numpy as np
+
+from fusewright.ir import DType, Node, Op, Value, constant
+from fusewright.ir.types import is_float
+from fusewright.ops.elementwise import Cast, Elementwise, add, cast, div, mul, power, sub
+from fusewright.ops.folding import fold
+from fusewright.ops.movement import (
+    Concat,
+    Expand,
+    Reshape,
+    Slice,
+    Split,
+    Transpose,
+    concat,
+    permute,
+    reshape,
+    transpose,
+)
+from fusewright.ops.padding import Padding
+from fusewright.ops.resize import Resize
+from fusewright.rewrite import Pass, Proposal, const, op, var
+
+simplify = Pass("simplify", "Folds constants and shape arithmetic, and removes operators that do nothing.")
+
+X, C = var("x"), const("c")
+
+#: How many bytes folding one node may add to the model.
+MAX_GROWTH = 1 << 20
+
+
+@simplify.rule(op(Op))
+def fold_constants(node: Node, root: Value) -> Proposal:
+    is_view = isinstance(node.op, Reshape | Transpose)
+    freed = sum(
+        v.array.nbytes for v in node.inputs if v.array is not None and (is_view or len(v.readers) == 1)
+    )
+    return fold(node, (freed + MAX_GROWTH) // max(root.dtype.itemsize, 1))
+
+
+@simplify.rule(op(Elementwise))
+def squeeze_scalar(node: Node, root: Value) -> Proposal:
+    """Gives one-element operands rank 0, unless it is they that decide the rank of the result."""
+    operands = [constant(v.data.reshape(())) if v.rank and v.scalar is not None else v for v in node.inputs]
+    if operands == node.inputs or max(value.rank for value in operands) < root.rank:
+        return None
+    return node.op(*operands)
+
+
+@simplify.rule(op(add, X, C) | op(sub, X, C))
+def add_zero(root: Value, x: Value, c: Value) -> Proposal:
+    return x if root.type == x.type and not c.data.any() else None
+
+
+@simplify.rule(op(mul, X, C) | op(div, X, C) | op(power, X, C))
+def multiply_by_one(root: Value, x: Value, c: Value) -> Proposal:
+    return x if root.type == x.type and np.all(c.data == 1) else None
+
+
+@simplify.rule(op(Reshape, X) | op(Expand, X) | op(Concat, X) | op(Split, X) | op(Cast, X))
+def keep_type(node: Node, x: Value) -> Proposal:
+    return x if [value.type for value in node.outputs] == [x.type] else None
+
+
+@simplify.rule(op(Slice, X, name="slicing"))
+def slice_everything(root: Value, x: Value, slicing: Slice) -> Proposal:
+    return x if root.shape == x.shape and all(span.step == 1 for span in slicing.spans) else None
+
+
+@simplify.rule(op(Padding, name="padding"))
+def pad_nothing(node: Node, padding: Padding) -> Proposal:
+    return node.inputs[0] if set(padding.before + padding.after) <= {0} else None
+
+
+@simplify.rule(op(Resize, X, name="resize"))
+def resize_nothing(x: Value, resize: Resize) -> Proposal:
+    return None if any(resize.stretches) else x
+
+
+@simplify.rule(op(Concat, name="joining"))
+def drop_empty_parts(node: Node, joining: Concat) -> Proposal:
+    parts = [part for part in node.inputs if part.shape[joining.axis] != 0]
+    return concat(parts, joining.axis) if 0 < len(parts) < len(node.inputs) else None
+
+
+@simplify.rule(op(Reshape, op(Reshape, X, shared=True)))
+def merge_reshapes(root: Value, x: Value) -> Proposal:
+    return reshape(x, root.shape)
+
+
+@simplify.rule(op(Transpose, op(Transpose, X, name="first", shared=True), name="second"))
+def merge_transposes(x: Value, first: Transpose, second: Transpose) -> Proposal:
+    return transpose(x, permute(first.order, second.order))
+
+
+@simplify.rule(op(Transpose, X, name="moving"))
+def transpose_nothing(x: Value, moving: Transpose) -> Proposal:
+    return x if moving.order == tuple(range(x.rank)) else None
+
+
+@simplify.rule(op(Cast, op(Cast, X, name="first", shared=True)))
+def merge_casts(root: Value, x: Value, first: Cast) -> Proposal:
+    # A float and an integer of equal value may still convert differently when out of range.
+    same_route = is_float(x.dtype) == is_float(first.to) or is_float(root.dtype) or root.dtype == x.dtype
+    return cast(x, root.dtype) if same_route and _holds_exactly(first.to, x.dtype) else None
+
+
+def _holds_exactly(wide: DType, narrow: DType) -> bool:
+    rounds = is_float(wide) and not is_float(narrow) and narrow.itemsize >= wide.itemsize
+    standard = wide.kind in "biuf" and narrow.kind in "biuf"
+    return standard and np.can_cast(narrow, wide, "safe") and not rounds
+
+
+@simplify.rule(op(power, X, 2))
+def square(x: Value) -> Proposal:
+    return x * x

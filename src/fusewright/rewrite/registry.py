@@ -1,0 +1,44 @@
+"""Passes, and the registry that knows each by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from fusewright.rewrite.driver import Rewriter
+from fusewright.rewrite.pattern import Pattern
+from fusewright.rewrite.rule import Proposal, Rule
+
+RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Proposal])
+Sweep = Callable[[Rewriter], None]
+
+PASSES: dict[str, "Pass"] = {}
+
+
+@dataclass(eq=False)
+class Pass:
+    """A set of rules that run until none fires, or a sweep that keeps state as it walks the graph."""
+
+    name: str
+    summary: str
+    rules: list[Rule] = field(default_factory=list)
+    sweeps: list[Sweep] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        PASSES[self.name] = self
+
+    def rule(self, pattern: Pattern) -> Callable[[RuleFunction], RuleFunction]:
+        def register(function: RuleFunction) -> RuleFunction:
+            self.rules.append(Rule(pattern, function))
+            return function
+
+        return register
+
+    def sweep(self, function: Sweep) -> Sweep:
+        self.sweeps.append(function)
+        return function
+
+    def run(self, rewriter: Rewriter) -> None:
+        for sweep in self.sweeps:
+            sweep(rewriter)
+        if self.rules:
+            rewriter.apply(self.rules)

@@ -1,0 +1,32 @@
+"""A rule is a pattern and a function that proposes what to put in its place."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from fusewright.ir import Node, Value
+from fusewright.rewrite.pattern import Pattern, is_kind
+
+Proposal: TypeAlias = Value | Sequence[Value] | None
+
+
+class Rule:
+    """The function takes, by name, whichever of the pattern's names it needs; `root` is the matched
+    value and `node` its producer. It returns the new results, or None to decline."""
+
+    def __init__(self, pattern: Pattern, function: Callable[..., Proposal]) -> None:
+        self.name = function.__name__
+        self._pattern, self._function = pattern, function
+        self._parameters = frozenset(inspect.signature(function).parameters)
+
+    def may_match(self, node: Node) -> bool:
+        """Judged by the operator alone."""
+        return any(is_kind(node.op, root) for root in self._pattern.roots)
+
+    def propose(self, node: Node) -> Proposal:
+        for match in self._pattern.matches(node):
+            names = {"root": node.outputs[0], "node": node, **match.names}
+            proposal = self._function(**{name: names[name] for name in self._parameters & names.keys()})
+            if proposal is not None:
+                return proposal
+        return None
