@@ -1,0 +1,68 @@
+"""A graph, with all that its file said besides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from fusewright.errors import InputError, ModelError
+from fusewright.ir import Array, Expr, Graph, Symbol, TensorType, Value
+from fusewright.ir.dims import Substitution
+from fusewright.ir.types import UNKNOWN
+from fusewright.runtime.interface import TensorSpec
+
+if TYPE_CHECKING:
+    import onnx
+
+
+@dataclass(frozen=True)
+class Network:
+    graph: Graph
+    #: The model without nodes and weights: versions, metadata and the declared interface.
+    header: onnx.ModelProto
+    #: Stored values of inputs that the caller may leave out.
+    defaults: Mapping[str, Array]
+    #: Reads the file again, with the types of some inputs given and the values of others.
+    #: Present only where that would tell more.
+    reread: Callable[[Mapping[str, TensorType], Mapping[str, Array]], Network] | None = None
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """The inputs that a caller must supply."""
+        return tuple(
+            spec(value.name, value) for value in self.graph.inputs if value.name not in self.defaults
+        )
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(map(spec, self.graph.output_names, self.graph.outputs))
+
+    def pinned(self, shapes: Mapping[str, Sequence[int]]) -> Network:
+        """An independent copy in which the named inputs have these shapes."""
+        inputs = {value.name: value for value in self.graph.inputs}
+        sizes: dict[Symbol, int] = {}
+        for name, shape in shapes.items():
+            if name not in inputs:
+                raise InputError(
+                    f"cannot pin the shape of {name!r}: the inputs are {', '.join(map(repr, inputs))}"
+                )
+            if inputs[name].type != UNKNOWN and not _binds(inputs[name], shape, sizes):
+                raise InputError(f"cannot pin input {name!r} to {list(shape)}: it is {inputs[name].type}")
+        try:
+            return replace(self, graph=self.graph.copy(Substitution(sizes)))
+        except ModelError as error:
+            raise InputError(f"the model cannot take the shapes {dict(shapes)}: {error}") from None
+
+
+def _binds(value: Value, shape: Sequence[int], sizes: dict[Symbol, int]) -> bool:
+    return len(shape) == value.rank and all(
+        size >= 0 and size == (sizes.setdefault(dim.atom, int(size)) if isinstance(dim, Expr) else dim)  # type: ignore[arg-type]
+        for dim, size in zip(value.shape, shape)
+    )
+
+
+def spec(name: str, value: Value) -> TensorSpec:
+    return TensorSpec(
+        name, value.dtype, tuple(dim if isinstance(dim, int) else str(dim) for dim in value.shape)
+    )

@@ -1,0 +1,143 @@
+"""ONNX files and the tensors in them."""
+
+import math
+import mmap
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
+
+from fusewright.errors import InputError, ModelError
+from fusewright.ir import Array, DType
+
+#: Protobuf cannot hold 2 GiB, so a model beyond this keeps its weights in a second file.
+MAX_INLINE_BYTES = 1900 << 20
+#: Tensors smaller than this stay in the model file, where other tools can read shapes from them.
+MIN_EXTERNAL_BYTES = 1024
+EXTERNAL_ALIGNMENT = 4096
+
+
+def parse(data: bytes) -> onnx.ModelProto:
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        model = None
+    if model is not None and model.HasField("graph"):
+        return model
+    if data.startswith(b"version https://git-lfs"):
+        raise ModelError("it is a Git LFS pointer, not a model; run `git lfs pull`")
+    if data.lstrip()[:1] == b"<":
+        raise ModelError("it is an HTML or XML page, not a model; download the raw file")
+    raise ModelError("it is not an ONNX model, or it is cut short or corrupt; export or download it again")
+
+
+def dtype_of(element_type: int) -> DType:
+    try:
+        return helper.tensor_dtype_to_np_dtype(element_type)
+    except KeyError:
+        raise ModelError(f"{element_type} is not an ONNX element type") from None
+
+
+class TensorReader:
+    """Decodes tensors. External data is mapped, not read, and only from within the model's folder."""
+
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
+        self._files: dict[str, mmap.mmap] = {}
+
+    def __call__(self, tensor: TensorProto) -> Array:
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("a dimension is negative")
+            if tensor.data_location != TensorProto.EXTERNAL:
+                return numpy_helper.to_array(tensor)
+            return self._external(tensor)
+        except (ValueError, TypeError, KeyError, OSError, OverflowError) as error:
+            raise ModelError(f"the data of tensor {tensor.name!r} cannot be read: {error}") from None
+
+    def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
+        values, indices = self(tensor.values), self(tensor.indices)
+        try:
+            dense = np.zeros(tensor.dims, values.dtype)
+            dense.flat[
+                np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim > 1 else indices
+            ] = values
+        except (ValueError, IndexError, MemoryError) as error:
+            raise ModelError(f"sparse tensor {tensor.values.name!r} cannot be read: {error}") from None
+        return dense
+
+    def _external(self, tensor: TensorProto) -> Array:
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        data = memoryview(self._file(fields["location"]))
+        offset = int(fields.get("offset", 0))
+        length = int(fields.get("length", len(data) - offset))
+        if not 0 <= offset <= offset + length <= len(data):
+            raise ValueError(f"it lies beyond the end of {fields['location']!r}")
+        data, dtype = data[offset : offset + length], dtype_of(tensor.data_type)
+        if _is_packed(dtype):
+            return numpy_helper.to_array(
+                TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(data))
+            )
+        return np.frombuffer(data, dtype, math.prod(tensor.dims)).reshape(tensor.dims)
+
+    def _file(self, location: str) -> mmap.mmap:
+        if self._model is None:
+            raise ValueError(f"it is stored in {location!r}; load the model by its path")
+        if location not in self._files:
+            # The name must stay inside. A link may lead out, as in the Hugging Face cache, but only to
+            # the folder that the model's own file leads to.
+            folder = self._model.parent.resolve()
+            path = Path(os.path.normpath(folder / location))
+            homes = (folder, self._model.resolve().parent)
+            if not path.is_relative_to(folder) or not any(map(path.resolve().is_relative_to, homes)):
+                raise ValueError(f"{location!r} lies outside the model's folder")
+            if not path.is_file():
+                raise ValueError(f"its file {location!r} is missing; keep it beside the model")
+            with path.open("rb") as file:
+                self._files[location] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return self._files[location]
+
+
+def _is_packed(dtype: DType) -> bool:
+    """Whether several elements share a byte."""
+    return dtype.name.removeprefix("u").startswith(("int2", "int4", "float4", "float6"))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is complete, so that a failure loses nothing."""
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fusewright-") as folder:
+            draft = Path(folder, "draft")
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def store_inline(tensor: TensorProto, array: Array) -> None:
+    tensor.MergeFrom(numpy_helper.from_array(array))
+
+
+def store_external(tensor: TensorProto, array: Array, file: IO[bytes], location: str) -> None:
+    if array.nbytes < MIN_EXTERNAL_BYTES or array.dtype.hasobject:
+        store_inline(tensor, array)
+        return
+    file.write(bytes(-file.tell() % EXTERNAL_ALIGNMENT))
+    offset = file.tell()
+    file.write(numpy_helper.from_array(array).raw_data if _is_packed(array.dtype) else array.tobytes())
+    tensor.data_type, tensor.data_location = (
+        helper.np_dtype_to_tensor_dtype(array.dtype),
+        TensorProto.EXTERNAL,
+    )
+    tensor.dims.extend(array.shape)
+    for key, value in {"location": location, "offset": offset, "length": file.tell() - offset}.items():
+        tensor.external_data.add(key=key, value=str(value))

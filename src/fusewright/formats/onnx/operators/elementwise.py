@@ -1,0 +1,145 @@
+"""Arithmetic, logic and activations."""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
+from onnx import helper
+
+from fusewright.errors import UnsupportedError
+from fusewright.formats.onnx.call import Call, reads
+from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, Written, writes
+from fusewright.formats.onnx.files import dtype_of
+from fusewright.ir import DType, Op, Value
+from fusewright.ir.types import BF16, BOOL, F64, is_float, value_range
+from fusewright.ops import activations as act
+from fusewright.ops import elementwise as ew
+
+#: Operators without attributes that mean the same in every opset, under ONNX's name and ours alike.
+PLAIN: Mapping[str, Op] = {
+    op.name: op
+    for op in (
+        *(ew.add, ew.sub, ew.mul, ew.div, ew.neg, ew.absolute, ew.floor, ew.ceil, ew.round_even),
+        *(ew.sqrt, ew.exp, ew.log, ew.tanh, ew.sin, ew.cos, ew.erf, ew.equal, ew.less, ew.where),
+        *(act.relu, act.prelu, act.reciprocal, act.sigmoid, act.hard_swish, act.softplus, act.mish),
+        *(act.log1p, act.expm1),
+    )
+}
+LOGICAL: Mapping[str, Op] = {op.name: op for op in (ew.bit_and, ew.bit_or, ew.bit_xor, ew.bit_not)}
+#: Operators whose fields are ONNX's attributes.
+WITH_ATTRIBUTES: Mapping[str, type[Op]] = {
+    kind.__name__: kind for kind in (act.LeakyRelu, act.Elu, act.HardSigmoid, act.Swish, act.Gelu)
+}
+
+
+@reads(*PLAIN)
+def read_plain(call: Call) -> Value:
+    return PLAIN[call.op_type](*call.operands)
+
+
+@writes(*PLAIN.values(), ew.power, ew.maximum, ew.minimum)
+def write_plain(emit: Emitter, op: Op, *operands: Value) -> Tensor:
+    return emit(op.name, *operands)
+
+
+@reads(*WITH_ATTRIBUTES)
+def read_with_attributes(call: Call) -> Value:
+    kind = WITH_ATTRIBUTES[call.op_type]
+    return kind(*(call.param(field.name) for field in dataclasses.fields(kind)))(call[0])
+
+
+@writes(*WITH_ATTRIBUTES.values())
+def write_with_attributes(emit: Emitter, op: Op, x: Value) -> Tensor:
+    return emit(op.name, x, **dataclasses.asdict(op))
+
+
+@reads(*LOGICAL, *(f"Bitwise{name}" for name in LOGICAL))
+def read_logical(call: Call) -> Value:
+    return LOGICAL[call.op_type.removeprefix("Bitwise")](*call.operands)
+
+
+@writes(*LOGICAL.values())
+def write_logical(emit: Emitter, op: Op, *operands: Value) -> Tensor:
+    return emit(op.name if operands[0].dtype == BOOL else f"Bitwise{op.name}", *operands)
+
+
+@reads("BitShift")
+def read_bit_shift(call: Call) -> Value:
+    return (ew.shift_left if call.param("direction") == "LEFT" else ew.shift_right)(call[0], call[1])
+
+
+@writes(ew.shift_left, ew.shift_right)
+def write_bit_shift(emit: Emitter, op: Op, x: Value, amount: Value) -> Tensor:
+    return emit("BitShift", x, amount, direction=op.name.removeprefix("Shift").upper())
+
+
+@reads("Greater", "GreaterOrEqual", "LessOrEqual")
+def read_comparison(call: Call) -> Value:
+    a, b = call[0], call[1]
+    return a > b if call.op_type == "Greater" else a >= b if call.op_type == "GreaterOrEqual" else a <= b
+
+
+@writes(ew.less_equal)
+def write_less_equal(emit: Emitter, op: Op, a: Value, b: Value) -> Written:
+    return emit("LessOrEqual", a, b) if emit.opset >= 12 else (a < b) | ew.equal(a, b)
+
+
+@reads("Max", "Min", "Sum", "Mean")
+def read_variadic(call: Call) -> Value:
+    result = reduce({"Max": ew.maximum, "Min": ew.minimum}.get(call.op_type, ew.add), call.operands)
+    return result / len(call.operands) if call.op_type == "Mean" else result
+
+
+@reads("Pow")
+def read_pow(call: Call) -> Value:
+    base, exponent = call[0], call[1]
+    if is_float(exponent.dtype) and not is_float(base.dtype):
+        return ew.cast(ew.power(ew.cast(base, F64), ew.cast(exponent, F64)), base.dtype)
+    return ew.power(base, ew.cast(exponent, base.dtype))
+
+
+@reads("Mod")
+def read_mod(call: Call) -> Value:
+    a, b = call[0], call[1]
+    remainder = ew.rem(a, b)
+    if call.param("fmod"):
+        return remainder
+    return ew.where(~ew.equal(remainder, 0) & ((remainder < 0) ^ (b < 0)), remainder + b, remainder)
+
+
+@writes(ew.rem)
+def write_rem(emit: Emitter, op: Op, a: Value, b: Value) -> Tensor:
+    return emit("Mod", a, b, fmod=1)
+
+
+@reads("Clip")
+def read_clip(call: Call) -> Value:
+    x = call[0]
+    lowest, highest = value_range(x.dtype)
+    with np.errstate(over="ignore"):
+        return act.clip(x, call.tensor("min", x.dtype, lowest), call.tensor("max", x.dtype, highest))
+
+
+@writes(act.clip)
+def write_clip(emit: Emitter, op: Op, x: Value, low: Value, high: Value) -> Tensor:
+    if low.type.size != 1 or high.type.size != 1 or max(low.rank, high.rank) > min(x.rank, 1):
+        raise NoSpelling
+    return emit("Clip", x, min=low, max=high)
+
+
+@reads("Cast", "CastLike")
+def read_cast(call: Call) -> Value:
+    x, to = call[0], call[1].dtype if call.op_type == "CastLike" else dtype_of(call.param("to"))
+    if x.dtype != to and not (_is_plain(x.dtype) and _is_plain(to)):
+        raise UnsupportedError(f"from {x.dtype} to {to}")
+    return ew.cast(x, to)
+
+
+def _is_plain(dtype: DType) -> bool:
+    return (dtype.kind in "biuf" and dtype.isbuiltin == 1) or dtype == BF16
+
+
+@writes(ew.Cast)
+def write_cast(emit: Emitter, op: ew.Cast, x: Value) -> Tensor:
+    return emit("Cast", x, to=helper.np_dtype_to_tensor_dtype(op.to))

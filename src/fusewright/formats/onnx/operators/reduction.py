@@ -1,0 +1,70 @@
+"""Reductions and softmax."""
+
+from fusewright.formats.onnx.call import Call, reads
+from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
+from fusewright.ir import Value
+from fusewright.ops.elementwise import maximum, minimum
+from fusewright.ops.reduction import FOLDS, ArgExtreme, Fold, Reduce, Softmax
+
+KINDS = (*FOLDS, "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
+#: Before this opset, softmax ran over `axis` and every later axis together.
+SINGLE_AXIS_SOFTMAX = 13
+
+
+@reads(*(f"Reduce{kind}" for kind in KINDS))
+def read_reduce(call: Call) -> Value:
+    x = call[0]
+    axes = call.axes(x.rank) or (() if call.param("noop_with_empty_axes") else range(x.rank))
+    return Reduce(
+        tuple(sorted(set(axes))), call.op_type.removeprefix("Reduce"), bool(call.param("keepdims"))
+    )(x)
+
+
+@reads("GlobalAveragePool", "GlobalMaxPool")
+def read_global_pool(call: Call) -> Value:
+    return Reduce(tuple(range(2, call[0].rank)), "Max" if call.op_type == "GlobalMaxPool" else "Mean")(
+        call[0]
+    )
+
+
+@writes(Reduce)
+def write_reduce(emit: Emitter, op: Reduce, x: Value) -> Tensor:
+    if not op.axes:
+        raise NoSpelling
+    if op.kind == "Mean" and op.keepdims and x.rank == 4 and op.axes == (2, 3) and x.dtype == "float32":
+        return emit("GlobalAveragePool", x)
+    return emit(op.name, x, axes=op.axes, keepdims=op.keepdims)
+
+
+@writes(Fold)
+def write_fold(emit: Emitter, op: Fold, x: Value) -> Value:
+    return Reduce(op.axes, next(kind for kind, combine in FOLDS.items() if combine == op.combine))(x)
+
+
+@reads("Softmax", "LogSoftmax")
+def read_softmax(call: Call) -> Value:
+    x = call[0]
+    axis = call.axis(x.rank)
+    axes = (axis,) if call.opset >= SINGLE_AXIS_SOFTMAX else tuple(range(axis, x.rank))
+    return Softmax(axes, logarithm=call.op_type == "LogSoftmax")(x)
+
+
+@writes(Softmax)
+def write_softmax(emit: Emitter, op: Softmax, x: Value) -> Tensor:
+    axis = op.axes[0]
+    if op.axes != ((axis,) if emit.opset >= SINGLE_AXIS_SOFTMAX else tuple(range(axis, x.rank))):
+        raise NoSpelling
+    return emit(op.name, x, axis=axis)
+
+
+@reads("ArgMax", "ArgMin")
+def read_arg_extreme(call: Call) -> Value:
+    x, combine = call[0], maximum if call.op_type == "ArgMax" else minimum
+    axis = call.axis(x.rank)
+    call.require.at_least(x.shape[axis], 1)
+    return ArgExtreme(combine, axis, bool(call.param("keepdims")), bool(call.param("select_last_index")))(x)
+
+
+@writes(ArgExtreme)
+def write_arg_extreme(emit: Emitter, op: ArgExtreme, x: Value) -> Tensor:
+    return emit(op.name, x, axis=op.axis, keepdims=op.keepdims, select_last_index=op.last or None)

@@ -1,0 +1,75 @@
+"""How each operator is spelled in each opset: one table for the reader and the writer.
+
+Over the opsets, parameters have moved from attributes to inputs. ONNX's schemas say where each one is
+by name, so operators ask for a parameter by its newest name and do not care which it is.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import onnx
+from onnx import defs, helper
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = 29
+
+#: The former names of parameters that were renamed when they moved.
+FORMER_NAMES: Mapping[str, Mapping[str, str]] = {
+    "Pad": {"constant_value": "value"},
+    "TopK": {"K": "k"},
+}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One version of an operator."""
+
+    since: int
+    #: The position of each input.
+    inputs: Mapping[str, int]
+    required_inputs: int
+    max_inputs: int
+    #: The spelling and the default of each attribute.
+    attributes: Mapping[str, tuple[str, Any]]
+    attribute_types: Mapping[str, int]
+    required_attributes: tuple[str, ...]
+    #: The types that the first input may have, spelled like "tensor(float)".
+    first_types: frozenset[str]
+
+
+@cache
+def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
+    """None if the opset has no such operator."""
+    try:
+        schema = defs.get_schema(op_type, opset, domain)
+    except defs.SchemaError:
+        return None
+    newest = {former: name for name, former in FORMER_NAMES.get(op_type, {}).items()}
+    return Signature(
+        since=schema.since_version,
+        inputs={parameter.name: position for position, parameter in enumerate(schema.inputs)},
+        required_inputs=schema.min_input,
+        max_inputs=schema.max_input,
+        attributes={
+            newest.get(name, name): (name, attribute_value(attribute.default_value))
+            for name, attribute in schema.attributes.items()
+        },
+        attribute_types={name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        required_attributes=tuple(
+            name for name, attribute in schema.attributes.items() if attribute.required
+        ),
+        first_types=frozenset(schema.inputs[0].types if schema.inputs else ()),
+    )
+
+
+def attribute_value(attribute: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    if attribute.type == onnx.AttributeProto.STRINGS:
+        return [text.decode(errors="replace") for text in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def standard_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
