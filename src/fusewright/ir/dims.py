@@ -175,6 +175,12 @@ def bounds(dim: Dim) -> Bounds:
     return dim.bounds if isinstance(dim, Expr) else (dim, dim)
 
 
+def as_number(dim: Dim) -> int:
+    """A dimension that is known to hold no symbols, as all do by the time that an operator is evaluated."""
+    assert not isinstance(dim, Expr), f"{dim} is not a number"
+    return dim
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for dim in dims:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -67,11 +67,11 @@ class Op:
         self.map_dims(collect)
         return sorted(found, key=hash)
 
-    def infer(self, require: Require, /, *inputs: TensorType) -> TensorType | Sequence[TensorType]:
+    def infer(self, require: Require, /, *inputs: Any, **_: Any) -> TensorType | Sequence[TensorType]:
         """The type rule."""
         raise NotImplementedError
 
-    def evaluate(self, /, *inputs: Any) -> Array | Sequence[Array]:
+    def evaluate(self, /, *inputs: Any, **_: Any) -> Array | Sequence[Array]:
         """The meaning in NumPy. Every dimension among the attributes is a number by now."""
         raise NotImplementedError
 
@@ -100,7 +100,8 @@ class Node:
     def __init__(self, op: Op, inputs: Sequence[Value], name: str = "") -> None:
         require = Require()
         types = op.infer(require, *(value.type for value in inputs))
-        self.op, self.inputs, self.name = op, list(inputs), name
+        self.op, self.name = op, name
+        self.inputs: list[Value] = list(inputs)
         self.outputs = tuple(Value(t, producer=self) for t in as_sequence(types))
         self.requirements = tuple(require.unproved)
         self.attached = False
@@ -212,7 +213,7 @@ def sizes_in(tensors: Iterable[tuple[TensorType, Array]]) -> dict[Symbol, int]:
 
 
 def as_sequence(results: T | Sequence[T]) -> Sequence[T]:
-    return results if isinstance(results, tuple | list) else (results,)  # type: ignore[return-value]
+    return results if isinstance(results, tuple | list) else (results,)
 
 
 def map_dims(data: T, change: Callable[[Dim], Dim]) -> T:
@@ -227,4 +228,4 @@ def map_dims(data: T, change: Callable[[Dim], Dim]) -> T:
         old = {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
         new = {name: map_dims(value, change) for name, value in old.items()}
         changed = data if all(new[name] is old[name] for name in old) else dataclasses.replace(data, **new)
-    return changed  # type: ignore[no-any-return]
+    return cast(T, changed)

@@ -36,7 +36,7 @@ def is_integer(dtype: DType) -> bool:
 def value_range(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest value of a type: the identities of max and min."""
     if is_integer(dtype):
-        limits = ml_dtypes.iinfo(dtype)
+        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         return int(limits.min), int(limits.max)
     return (False, True) if dtype == BOOL else (-np.inf, np.inf)
 

@@ -14,15 +14,15 @@ from fusewright.ir.node import as_sequence
 class Composite(Op):
     """A subclass writes `decompose`; its type rule and its NumPy meaning follow from that."""
 
-    def decompose(self, /, *inputs: Any) -> Value | Sequence[Value]:
+    def decompose(self, /, *inputs: Any, **_: Any) -> Value | Sequence[Value]:
         raise NotImplementedError
 
-    def infer(self, require: Require, /, *inputs: TensorType) -> TensorType | Sequence[TensorType]:
+    def infer(self, require: Require, /, *inputs: Any, **_: Any) -> TensorType | Sequence[TensorType]:
         results = as_sequence(self.decompose(*map(Value, inputs)))
         for node in upstream(producers(results)):
             require.unproved += node.requirements
         return [value.type for value in results]
 
-    def evaluate(self, /, *inputs: Any) -> Array | Sequence[Array]:
+    def evaluate(self, /, *inputs: Any, **_: Any) -> Array | Sequence[Array]:
         results = as_sequence(self.decompose(*map(constant, inputs)))
         return Evaluation({}).run(upstream(producers(results)), results)

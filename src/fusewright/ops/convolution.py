@@ -65,8 +65,9 @@ class Conv(Convolution):
         assert shape is not None
         filters, depth = len(weights) // self.groups, weights.shape[1]
         grouped = summable(weights).reshape(self.groups, filters, *weights.shape[1:])
+        by_tap = np.moveaxis(grouped, (0, 1, 2), (-3, -2, -1))
         total = sum(
-            np.einsum("...gc,gfc->...gf", patch.reshape(*shape[:-1], self.groups, depth), grouped[..., *tap])
+            np.einsum("...gc,gfc->...gf", patch.reshape(*shape[:-1], self.groups, depth), by_tap[tap])
             for tap, patch in self.taps(summable(x), shape[1:-1], 0)
         )
         return np.asarray(sum(bias, np.reshape(total, shape))).astype(x.dtype)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def _fold_sizes(node: Node, known: list[Array]) -> Sequence[Value]:
     if isinstance(op, Gather | GatherElements) and known[1].dtype != object:
         results = [op.evaluate(*known)]
     elif isinstance(op, Split):
-        results = np.split(known[0], np.cumsum(op.sizes[:-1], dtype=int), op.axis)  # type: ignore[arg-type]
+        results = np.split(known[0], list(accumulate(map(dims.as_number, op.sizes[:-1]))), op.axis)
     elif isinstance(op, Movement) and not isinstance(op, Gather | GatherElements):
         results = evaluate_op(op, (array.astype(object) for array in known))
     elif isinstance(op, Reduce) and op.kind in FOLDS and len(op.axes) == 1 and known[0].size:

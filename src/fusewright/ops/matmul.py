@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusewright.ir import Array, Op, Require, TensorType, Value
+from fusewright.ir.node import as_sequence
 from fusewright.ir.types import F64, is_float
 from fusewright.ops.composite import Composite
 from fusewright.ops.movement import expand, transpose
@@ -41,10 +42,10 @@ class Gemm(Composite):
     transpose_a: bool = False
     transpose_b: bool = False
 
-    def infer(self, require: Require, /, *inputs: TensorType) -> TensorType:
-        require.that(inputs[0].rank == inputs[1].rank == 2, "two matrices")
-        (product,) = super().infer(require, *inputs[:2])  # type: ignore[misc]
-        for addend in inputs[2:]:
+    def infer(self, require: Require, a: TensorType, b: TensorType, *addends: TensorType) -> TensorType:
+        require.that(a.rank == b.rank == 2, "two matrices")
+        (product,) = as_sequence(super().infer(require, a, b))
+        for addend in addends:
             require.broadcasts_to(addend.shape, product.shape)
         return product
 

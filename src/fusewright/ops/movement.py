@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -219,5 +219,5 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else Concat(axis % parts[0].rank)(*parts)
 
 
-def _numbers(shape: Iterable[Any]) -> tuple[int, ...]:
-    return tuple(map(int, shape))
+def _numbers(shape: Iterable[Dim]) -> tuple[int, ...]:
+    return tuple(map(dims.as_number, shape))

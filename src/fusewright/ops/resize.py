@@ -116,13 +116,9 @@ class Resize(Composite):
         return ceil(source) if self.nearest_mode == "ceil" else floor(source)
 
     def _interpolate(self, x: Value, axis: int, source: Value, stretch: Stretch) -> Value:
-        size, radius = x.shape[axis], 1 if self.mode == "linear" else 2
-        squeeze = 1.0
-        if self.antialias:
-            if stretch.scale is None and not (isinstance(size, int) and isinstance(stretch.size, int)):
-                raise UnsupportedError("antialiasing needs a fixed scale; pin the input's shape")
-            squeeze = min(stretch.scale or stretch.size / max(size, 1), 1.0) or 1.0  # type: ignore[operator,type-var]
-            radius = math.ceil(radius / squeeze)
+        size = x.shape[axis]
+        squeeze = _shrinkage(stretch, size) if self.antialias else 1.0
+        radius = math.ceil((1 if self.mode == "linear" else 2) / squeeze)
         neighbours = [floor(source) + offset for offset in range(1 - radius, radius + 1)]
         weights = [self._weight(absolute(neighbour - source) * squeeze) for neighbour in neighbours]
         if self.exclude_outside:
@@ -148,6 +144,15 @@ def _scale(stretch: Stretch, size: Dim) -> Value:
     if stretch.scale is None:
         return scalar(stretch.size, F32) / scalar(size, F32)
     return scalar(stretch.scale, F32)
+
+
+def _shrinkage(stretch: Stretch, size: Dim) -> float:
+    """The scale if it is below 1. Antialiasing widens its filter by the inverse of this."""
+    if stretch.scale is not None:
+        return min(stretch.scale, 1.0)
+    if isinstance(size, int) and isinstance(stretch.size, int):
+        return stretch.size / size if 0 < stretch.size < size else 1.0
+    raise UnsupportedError("antialiasing needs a fixed scale; pin the input's shape")
 
 
 def scaled_size(size: Dim, scale: float) -> Dim | None:

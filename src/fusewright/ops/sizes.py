@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.ir import Array, Dim, DType, Op, Require, Shape, Symbol, TensorType, Value, constant
+from fusewright.ir import Array, Dim, DType, Op, Require, Shape, Symbol, TensorType, Value, constant, dims
 from fusewright.ir.types import I64, is_integer
 
 
@@ -38,7 +38,7 @@ class Iota(Op):
 
     def evaluate(self, /, *_: Any) -> Array:
         others = tuple(axis for axis in range(self.rank) if axis != self.axis)
-        return np.expand_dims(np.arange(self.size, dtype=I64), others)  # type: ignore[call-overload]
+        return np.expand_dims(np.arange(dims.as_number(self.size), dtype=I64), others)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ def per_channel(node: Node, y: Value, axis: int) -> Affine | None:
             (c,) = parameters
             # Broadcasting aligns from the right: the count of elements alone does not tell the axis.
             fits = c.size == 1 or (c.ndim >= y.rank - axis and c.shape[axis - y.rank] == c.size)
-            scale, shift = {add: (1, c), sub: (1, -c), mul: (c, 0), div: (1 / c, 0)}[node.op]  # type: ignore[index]
+            scale = c if node.op == mul else 1 / c if node.op == div else 1
+            shift = c if node.op == add else -c if node.op == sub else 0
     if not fits or not np.isfinite(scale + shift).all():
         return None
     return Affine(*(np.broadcast_to(np.ravel(vector), channels) for vector in (scale, shift)))

@@ -7,6 +7,7 @@ it forward through every free one, until it cancels against the next bound opera
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from fusewright.ir import Dim, Node, Permutation, Shape, Value, dims
 from fusewright.ops.elementwise import Elementwise
@@ -81,7 +82,7 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[range, range]] | None:
     cuts = [(0, 0), *((end, new_ends[size]) for size, end in old_ends.items() if size in new_ends)]
     if 0 in old or cuts[-1] != (len(old), len(new)):
         return None
-    return [(range(a, b), range(c, d)) for (a, c), (b, d) in zip(cuts, cuts[1:])]
+    return [(range(a, b), range(c, d)) for (a, c), (b, d) in pairwise(cuts)]
 
 
 def _transposed(x: Value, order: Permutation) -> Value:
