@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 
 from fusewright.ir.graph import Graph
@@ -10,28 +11,36 @@ from fusewright.ir.node import Op, Value
 
 def describe(op: Op) -> str:
     """An operator with those attributes that differ from their defaults."""
+    attributes = ((field, getattr(op, field.name)) for field in dataclasses.fields(op) if field.repr)
     shown = [
-        f"{field.name}={getattr(op, field.name)}"
-        for field in dataclasses.fields(op)
-        if field.repr and getattr(op, field.name) != field.default
+        f"{field.name}={describe(value) if isinstance(value, Op) else value}"
+        for field, value in attributes
+        if value != field.default
     ]
     return f"{op.name}<{', '.join(shown)}>" if shown else op.name
 
 
 def to_text(graph: Graph) -> str:
-    numbers: dict[Value, int] = defaultdict(count().__next__)
+    """One line for each node, with its nested graphs indented below it."""
+    return "\n".join(_lines(graph, defaultdict(count().__next__)))
 
+
+def _lines(graph: Graph, numbers: Mapping[Value, int]) -> Iterator[str]:
     def mention(value: Value) -> str:
         if value.array is None:
-            return f"%{numbers[value]}" if value.producer else f"%{value.name}"
+            return f"%{value.name if value.name and not value.producer else numbers[value]}"
         return str(value.array.tolist() if value.array.size <= 4 else value.type)
 
-    lines = [f"graph({', '.join(f'{mention(value)}: {value.type}' for value in graph.inputs)}):"]
+    def declare(values: Iterable[Value]) -> str:
+        return ", ".join(f"{mention(value)}: {value.type}" for value in values)
+
+    yield f"graph({declare(graph.inputs)}):"
     for node in graph.nodes():
-        results = ", ".join(f"{mention(value)}: {value.type}" for value in node.outputs)
-        lines.append(f"  {results} = {describe(node.op)}({', '.join(map(mention, node.inputs))})")
+        yield f"  {declare(node.outputs)} = {describe(node.op)}({', '.join(map(mention, node.inputs))})"
+        for inner in node.op.nested:
+            yield from (f"    {line}" for line in _lines(inner, numbers))
     outputs = (f"{name}={mention(value)}" for name, value in zip(graph.output_names, graph.outputs))
-    return "\n".join([*lines, f"  return {', '.join(outputs)}"])
+    yield f"  return {', '.join(outputs)}"
 
 
 def to_dot(graph: Graph) -> str:

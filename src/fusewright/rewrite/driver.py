@@ -1,8 +1,10 @@
 """The driver: rules propose, and only this edits the graph."""
 
+import copy
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from fusewright.ir import Graph, Node, Op, Value, dims
 from fusewright.ir.graph import Return, producers, upstream
@@ -21,7 +23,7 @@ class Edit:
 
 
 class Rewriter:
-    """Applies proposals to one graph, and numbers them.
+    """Applies proposals to a graph and those nested in it, and numbers them all in one sequence.
 
     The same graph and passes always give the same numbers, so a wrong result can be bisected by
     refusing some. `supports` is the target's veto on the nodes that a proposal would add.
@@ -32,15 +34,32 @@ class Rewriter:
     ) -> None:
         self.graph, self.supports = graph, supports
         self.edits: list[Edit] = []
-        self._refuse, self._proposals = refuse, 0
+        self._numbers, self._refuse = count(1), refuse
+        self._refused: set[tuple[str, Node]] = set()
 
     @property
     def counts(self) -> Counter[str]:
         return Counter(edit.rule for edit in self.edits)
 
+    def inside_out(self) -> Iterator["Rewriter"]:
+        """A rewriter for each nested graph, then this one, then one for each graph that its edits nested."""
+        earlier = _nested_graphs(self.graph)
+        for graph in earlier:
+            yield from self._within(graph).inside_out()
+        edit_count = len(self.edits)
+        yield self
+        for graph in _nested_graphs(self.graph) if len(self.edits) > edit_count else ():
+            if graph not in earlier:
+                yield from self._within(graph).inside_out()
+
+    def _within(self, graph: Graph) -> "Rewriter":
+        inner = copy.copy(self)  # Shallow, so that the two share their edits and numbers.
+        inner.graph = graph
+        return inner
+
     def edit(self, rule: str, node: Node, proposal: Proposal) -> list[Node] | None:
         """Replaces the results of `node`. Returns the nodes that this adds, or None if it is not done."""
-        if proposal is None:
+        if proposal is None or (rule, node) in self._refused:
             return None
         results = as_sequence(proposal)
         if list(results) == list(node.outputs):
@@ -49,10 +68,10 @@ class Rewriter:
             return None
         if len(results) != len(node.outputs) or not all(map(_could_replace, results, node.outputs)):
             raise AssertionError(f"rule {rule} would replace {list(node.outputs)} with {list(results)}")
-        self._proposals += 1
-        if self._proposals in self._refuse:
+        if (number := next(self._numbers)) in self._refuse:
+            self._refused.add((rule, node))  # Or it would come back under a later number.
             return None
-        self.edits.append(Edit(self._proposals, rule, node.name))
+        self.edits.append(Edit(number, rule, node.name))
         return self.graph.replace(dict(zip(node.outputs, results)), node.name)
 
     def apply(self, rules: Sequence[Rule]) -> None:
@@ -77,6 +96,10 @@ class Rewriter:
                     if len(self.edits) > limit:
                         raise AssertionError(f"rewriting does not settle; the last rule was {rule.name}")
                     break
+
+
+def _nested_graphs(graph: Graph) -> dict[Graph, None]:
+    return {inner: None for node in graph.nodes() for inner in node.op.nested}
 
 
 def _readers(values: Iterable[Value]) -> list[Node]:

@@ -38,7 +38,8 @@ class Pass:
         return function
 
     def run(self, rewriter: Rewriter) -> None:
-        for sweep in self.sweeps:
-            sweep(rewriter)
-        if self.rules:
-            rewriter.apply(self.rules)
+        for each in rewriter.inside_out():
+            for sweep in self.sweeps:
+                sweep(each)
+            if self.rules:
+                each.apply(self.rules)
