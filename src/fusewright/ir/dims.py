@@ -12,10 +12,16 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from itertools import count
+from operator import attrgetter
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 Bounds: TypeAlias = tuple[float, float]
+
+# Atoms sort by a hash that does not vary between processes, and by age where two hashes are equal.
+_AGES = count()
+_sort_key = attrgetter("sort_key")
 
 
 class Symbol:
@@ -24,8 +30,8 @@ class Symbol:
     def __init__(self, name: str, *, signed: bool = False) -> None:
         self.name = name
         self.bounds: Bounds = (-math.inf if signed else 0, math.inf)
-        # Hashes order the terms of an expression, so they must not vary between processes.
         self._hash = zlib.crc32(name.encode())
+        self.sort_key = self._hash, next(_AGES)
         self.symbols = frozenset([self])
 
     def __hash__(self) -> int:
@@ -51,6 +57,7 @@ class Applied:
         self.symbols: frozenset[Symbol] = symbols_of(left) | symbols_of(right)
         self.bounds = _function_bounds(function, bounds(left), bounds(right))
         self._hash = hash((int(function), left, right))
+        self.sort_key = self._hash, next(_AGES)
 
     def __hash__(self) -> int:
         return self._hash
@@ -111,7 +118,7 @@ class Expr:
         if other == 1:
             return self
         return _polynomial(
-            (tuple(sorted(m + n, key=hash)), a * b) for m, a in self.terms for n, b in terms_of(other)
+            (tuple(sorted(m + n, key=_sort_key)), a * b) for m, a in self.terms for n, b in terms_of(other)
         )
 
     __radd__ = __add__
@@ -231,13 +238,13 @@ def mod(a: Dim, b: Dim) -> Dim:
 def minimum(a: Dim, b: Dim) -> Dim:
     if provably_le(a, b):
         return a
-    return b if provably_le(b, a) else _applied(Function.MIN, *sorted((a, b), key=hash))
+    return b if provably_le(b, a) else _symmetric(Function.MIN, a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
     if provably_le(a, b):
         return b
-    return a if provably_le(b, a) else _applied(Function.MAX, *sorted((a, b), key=hash))
+    return a if provably_le(b, a) else _symmetric(Function.MAX, a, b)
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -250,7 +257,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return a
     if provably_ne(b, 1) or _broadcast_operands(a) <= _broadcast_operands(b):
         return b
-    return _applied(Function.BROADCAST, *sorted((a, b), key=hash))
+    return _symmetric(Function.BROADCAST, a, b)
 
 
 def is_positive(dim: Dim) -> Dim:
@@ -323,8 +330,20 @@ class Substitution:
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Applied] = WeakValueDictionary()
 
 
-def _applied(function: Function, left: Dim, right: Dim) -> Expr:
-    return of_atom(_INTERNED.setdefault((function, left, right), Applied(function, left, right)))
+def _applied(function: Function, left: Dim, right: Dim) -> Dim:
+    atom = _INTERNED.setdefault((function, left, right), Applied(function, left, right))
+    low, high = atom.bounds
+    return int(low) if low == high else of_atom(atom)
+
+
+def _symmetric(function: Function, a: Dim, b: Dim) -> Dim:
+    return _applied(function, *sorted((a, b), key=lambda dim: list(map(_term_key, terms_of(dim)))))
+
+
+def _term_key(term: tuple[Monomial, int]) -> tuple[Any, ...]:
+    """Graded order with the constant last; `exact_quotient` relies on it to end."""
+    monomial, coefficient = term
+    return -len(monomial), list(map(_sort_key, monomial)), coefficient
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
@@ -334,8 +353,7 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     kept = [term for term in totals.items() if term[1]]
     if not any(monomial for monomial, _ in kept):
         return totals.get((), 0)
-    # Graded order with the constant last; `exact_quotient` relies on it.
-    return Expr(tuple(sorted(kept, key=lambda term: (-len(term[0]), [hash(atom) for atom in term[0]]))))
+    return Expr(tuple(sorted(kept, key=_term_key)))
 
 
 def _split_multiples(dim: Dim, divisor: int) -> tuple[Dim, Dim]:

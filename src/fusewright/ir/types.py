@@ -33,6 +33,11 @@ def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
 
 
+def working_type(dtype: DType) -> DType:
+    """The type in which to sum and square: narrow floats overflow too soon."""
+    return F32 if is_float(dtype) and dtype.itemsize < F32.itemsize else dtype
+
+
 def value_range(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest value of a type: the identities of max and min."""
     if is_integer(dtype):
