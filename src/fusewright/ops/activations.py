@@ -76,9 +76,9 @@ def mish(x: Value) -> Value:
 
 @formula("Log1p")
 def log1p(x: Value) -> Value:
-    # The quotient cancels the rounding of 1 + x.
+    # The quotient cancels the rounding of 1 + x, which matters only for a small x.
     rounded = (1 + x) - 1
-    corrected = log(1 + x) * where(x > 1e6, 1, x / rounded)
+    corrected = log(1 + x) * where(x > 1, 1, x / rounded)
     return where(absolute(rounded) > 0, corrected, x)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fusewright.ir import Require, TensorType, Value, dims
-from fusewright.ir.types import F32
+from fusewright.ir.types import working_type
 from fusewright.ops.composite import Composite
 from fusewright.ops.elementwise import cast, sqrt
 from fusewright.ops.movement import along, reshape
@@ -12,7 +12,7 @@ from fusewright.ops.reduction import AlongAxes, mean
 
 def widened(x: Value) -> Value:
     """Squares, sums and epsilon need at least single precision."""
-    return cast(x, F32) if x.dtype.itemsize < F32.itemsize else x
+    return cast(x, working_type(x.dtype))
 
 
 def inverse_rms(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:

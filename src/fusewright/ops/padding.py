@@ -54,7 +54,12 @@ class PadWithData(Padding, Composite):
 
     def infer(self, require: Require, x: TensorType) -> TensorType:
         require.that(self.mode in ("edge", "reflect", "wrap"), f"a known mode, not {self.mode!r}")
-        return x.with_shape(self.padded_shape(require, x.shape))
+        shape = self.padded_shape(require, x.shape)
+        for before, size, after, padded in zip(self.before, x.shape, self.after, shape):
+            # What cropping leaves must have an element to repeat.
+            kept = size + dims.minimum(before, 0) + dims.minimum(after, 0)
+            require.at_least(kept, dims.minimum(padded - kept, 1))
+        return x.with_shape(shape)
 
     def decompose(self, x: Value) -> Value:
         for axis, (before, after) in enumerate(zip(self.before, self.after)):

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from fusewright.ir import Array, Dim, Require, TensorType, Value, constant, dims
+from fusewright.ir.types import working_type
 from fusewright.ops.composite import Composite
-from fusewright.ops.elementwise import Arithmetic, add, cast, maximum, minimum
+from fusewright.ops.elementwise import Arithmetic, add, cast, maximum, minimum, mul
 from fusewright.ops.matmul import summable
 from fusewright.ops.reduction import identity
 from fusewright.ops.sizes import Iota
@@ -64,7 +65,7 @@ class AveragePool(Pooling, Composite):
     counts: Literal["data", "padding", "window"]
 
     def decompose(self, x: Value) -> Value:
-        y = Pool(self.slides, self.channels_last, self.ceil_mode, add)(x)
+        y = Pool(self.slides, self.channels_last, self.ceil_mode, add)(cast(x, working_type(x.dtype)))
         counts, uniform = [], 1
         for axis, slide in enumerate(self.slides, start=1 if self.channels_last else 2):
             size, positions = x.shape[axis], y.shape[axis]
@@ -76,5 +77,5 @@ class AveragePool(Pooling, Composite):
                 continue
             start = Iota(positions, axis, x.rank)() * slide.stride
             first, end = ((bound + slide.dilation - 1 - start) / slide.dilation for bound in (low, high))
-            counts.append(cast(minimum(end, slide.size) - maximum(first, 0), x.dtype))
-        return y / reduce(lambda a, b: a * b, counts, constant(uniform, x.dtype))
+            counts.append(cast(minimum(end, slide.size) - maximum(first, 0), y.dtype))
+        return cast(y / reduce(mul, counts, constant(uniform, y.dtype)), x.dtype)

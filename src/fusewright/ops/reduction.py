@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.ir import Array, DType, Op, Permutation, Require, TensorType, Value, dims
-from fusewright.ir.types import F64, is_float, value_range
+from fusewright.ir.types import F64, is_float, value_range, working_type
 from fusewright.ops.composite import Composite
 from fusewright.ops.elementwise import (
     Arithmetic,
@@ -77,7 +77,8 @@ class Reduce(AlongAxes, Composite):
         )
 
     def decompose(self, x: Value) -> Value:
-        result = self._reduce(x)
+        exact = self.kind in ("Max", "Min")
+        result = cast(self._reduce(x if exact else cast(x, working_type(x.dtype))), x.dtype)
         return result if self.keepdims else squeeze(result, *self.axes)
 
     def permuted(self, order: Permutation) -> Op | None:
@@ -87,20 +88,20 @@ class Reduce(AlongAxes, Composite):
         total = Fold(self.axes, add) if self.axes else lambda value: value
         real = x if is_float(x.dtype) else cast(x, F64)
         match self.kind:
-            case "Mean":
-                return total(x) / dims.product(x.shape[axis] for axis in self.axes)
+            case "Mean":  # Of no elements it is 0, as in ONNX Runtime.
+                return total(x) / dims.maximum(dims.product(x.shape[axis] for axis in self.axes), 1)
             case "L1":
                 return total(absolute(x))
             case "SumSquare":
                 return total(x * x)
             case "L2":
-                return cast(sqrt(total(real * real)), x.dtype)
+                return sqrt(total(real * real))
             case "LogSum":
-                return cast(log(total(real)), x.dtype)
+                return log(total(real))
             case "LogSumExp":
                 peak = Fold(self.axes, maximum)(real)
                 shift = where(absolute(peak) < np.inf, peak, 0)
-                return cast(log(total(exp(real - shift))) + shift, x.dtype)
+                return log(total(exp(real - shift))) + shift
         return Fold(self.axes, FOLDS[self.kind])(x) if self.axes else x
 
 
@@ -120,10 +121,11 @@ class Softmax(AlongAxes, Composite):
         return x
 
     def decompose(self, x: Value) -> Value:
-        shifted = x - Fold(self.axes, maximum)(x)
+        wide = cast(x, working_type(x.dtype))
+        shifted = wide - Fold(self.axes, maximum)(wide)
         weights = exp(shifted)
         total = Fold(self.axes, add)(weights)
-        return shifted - log(total) if self.logarithm else weights * (1 / total)
+        return cast(shifted - log(total) if self.logarithm else weights * (1 / total), x.dtype)
 
 
 @dataclass(frozen=True)

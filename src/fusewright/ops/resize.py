@@ -100,7 +100,7 @@ class Resize(Composite):
             case "align_corners":
                 return where(new > 1, position * (old - 1) / (new - 1), 0)
             case "tf_crop_and_resize":
-                start, end = stretch.region
+                start, end = (scalar(bound, F32) for bound in stretch.region)
                 spread = start * (old - 1) + position * (end - start) * (old - 1) / (new - 1)
                 return where(new > 1, spread, (start + end) / 2 * (old - 1))
         raise UnsupportedError(f"the coordinate mode {self.coordinate_transformation_mode!r} is unknown")

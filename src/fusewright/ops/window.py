@@ -26,7 +26,7 @@ class Slide:
         return (self.size - 1) * self.dilation + 1
 
     def padding(self, size: Dim) -> tuple[Dim, Dim]:
-        """The amounts before and after an axis of `size`."""
+        """The amounts before and after an axis of `size`. Under SAME they are never negative."""
         if not isinstance(self.pads, str):
             return self.pads
         total = dims.maximum(self.extent - 1 - dims.mod(size - 1, self.stride), 0)
