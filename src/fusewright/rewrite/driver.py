@@ -75,27 +75,38 @@ class Rewriter:
         return self.graph.replace(dict(zip(node.outputs, results)), node.name)
 
     def apply(self, rules: Sequence[Rule]) -> None:
-        """Applies `rules` until none fires. After one sweep, only what an edit touched is revisited."""
+        """Applies `rules` until none fires."""
         candidates: dict[Op, list[Rule]] = {}
-        pending = dict.fromkeys(reversed(self.graph.nodes()))
-        limit = len(self.edits) + EDITS_PER_NODE * len(pending)
-        while pending:
-            node, _ = pending.popitem()
-            if not node.attached or isinstance(node.op, Return):
-                continue
-            if node.op not in candidates:
-                candidates[node.op] = [rule for rule in rules if rule.may_match(node)]
-            for rule in candidates[node.op]:
-                if (proposal := rule.propose(node)) is None:
+        limit = len(self.edits) + EDITS_PER_NODE * len(self.graph.nodes())
+        # A sweep revisits the neighbours of its edits, so a second one seldom finds anything: only a
+        # deep pattern whose inside has changed since it was tried.
+        settled = False
+        while not settled:
+            settled, pending = True, dict.fromkeys(reversed(self.graph.nodes()))
+            while pending:
+                node, _ = pending.popitem()
+                if not node.attached or isinstance(node.op, Return):
                     continue
-                readers, operands = _readers(node.outputs), list(node.inputs)
-                if (added := self.edit(rule.name, node, proposal)) is not None:
-                    # An operand that lost a reader may now be fused into the one that is left.
-                    freed = _readers(value for value in operands if len(value.uses) == 1)
-                    pending.update(dict.fromkeys([*freed, *readers, *reversed(added)]))
-                    if len(self.edits) > limit:
-                        raise AssertionError(f"rewriting does not settle; the last rule was {rule.name}")
-                    break
+                if node.op not in candidates:
+                    candidates[node.op] = [rule for rule in rules if rule.may_match(node)]
+                if (touched := self._apply_first(candidates[node.op], node)) is None:
+                    continue
+                if len(self.edits) > limit:
+                    raise AssertionError(f"rewriting does not settle; the last edit was {self.edits[-1]}")
+                pending.update(dict.fromkeys(touched))
+                settled = False
+
+    def _apply_first(self, rules: Iterable[Rule], node: Node) -> list[Node] | None:
+        """Returns the nodes to visit again, the most urgent last, or None if no rule fires."""
+        for rule in rules:
+            if (proposal := rule.propose(node)) is None:
+                continue
+            readers, operands = _readers(node.outputs), list(node.inputs)
+            if (added := self.edit(rule.name, node, proposal)) is not None:
+                # An operand that lost a reader may now be fused into the one that is left.
+                freed = _readers(value for value in operands if len(value.uses) == 1)
+                return [*freed, *readers, *reversed(added)]
+        return None
 
 
 def _nested_graphs(graph: Graph) -> dict[Graph, None]:

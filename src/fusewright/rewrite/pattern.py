@@ -29,6 +29,8 @@ class Match:
     #: The matched nodes that a rewrite would remove, and those that it would leave to other readers.
     consumed: tuple[Node, ...] = ()
     shared: tuple[Node, ...] = ()
+    #: The values that a rewrite would go on reading.
+    leaves: tuple[Value, ...] = ()
 
     def bind(self, name: str | None, found: object) -> Iterator[Match]:
         """A name that occurs twice must stand for the same thing twice."""
@@ -42,7 +44,9 @@ class Match:
     def is_closed(self, root: Node) -> bool:
         inside = {*self.consumed, *self.shared}
         hidden = (value for node in self.consumed if node is not root for value in node.outputs)
-        return all(reader in inside for value in hidden for reader, _ in value.uses)
+        return all(
+            value not in self.leaves and all(reader in inside for reader, _ in value.uses) for value in hidden
+        )
 
 
 class Pattern:
@@ -145,7 +149,7 @@ class _Leaf(Pattern):
 
     def extend(self, match: Match, value: Value) -> Iterator[Match]:
         if (found := self.extract(value)) is not None:
-            yield from match.bind(self.name, found)
+            yield from replace(match, leaves=(*match.leaves, value)).bind(self.name, found)
 
 
 class _Named(Pattern):
