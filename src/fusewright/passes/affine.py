@@ -50,16 +50,17 @@ def per_channel(node: Node, y: Value, axis: int) -> Affine | None:
             fits = c.size == 1 or (c.ndim >= y.rank - axis and c.shape[axis - y.rank] == c.size)
             scale = c if node.op == mul else 1 / c if node.op == div else 1
             shift = c if node.op == add else -c if node.op == sub else 0
-    if not fits or not np.isfinite(scale + shift).all():
+    if not fits or not (np.isfinite(scale).all() and np.isfinite(shift).all()):
         return None
     return Affine(*(np.broadcast_to(np.ravel(vector), channels) for vector in (scale, shift)))
 
 
-def _scaled(weights: Array, scale: Array) -> Value | None:
+def _scaled(weights: Value, scale: Array) -> Value | None:
+    """None if a weight would overflow."""
     if (scale == 1).all():
-        return constant(weights)
-    with np.errstate(over="ignore"):
-        product = weights * scale.astype(weights.dtype)
+        return weights
+    with np.errstate(all="ignore"):
+        product = weights.data * scale.astype(weights.dtype)
     return constant(product) if np.abs(scale).max() <= 1 or np.isfinite(product).all() else None
 
 
@@ -82,7 +83,7 @@ def affine_after_conv(
     scale = affine.scale[:, None]
     if not isinstance(conv, Conv):  # Transposed: each group's output channels lie along the second axis.
         scale = np.repeat(scale.reshape(conv.groups, -1), len(weights.data) // conv.groups, axis=0)
-    folded = _scaled(weights.data, scale.reshape(scale.shape + (1,) * len(conv.slides)))
+    folded = _scaled(weights, scale.reshape(scale.shape + (1,) * len(conv.slides)))
     return folded and conv(x, folded, *_shifted(affine, bias.data if bias else 0, y))
 
 
@@ -92,12 +93,12 @@ def affine_after_gemm(
 ) -> Proposal:
     if not (affine := per_channel(node, y, 1)):
         return None
-    folded = _scaled(weights.data, affine.scale[:, None] if gemm.transpose_b else affine.scale)
+    folded = _scaled(weights, affine.scale[:, None] if gemm.transpose_b else affine.scale)
     addend = bias.data * gemm.beta if bias and gemm.beta else 0
     return folded and replace(gemm, beta=1.0)(x, folded, *_shifted(affine, addend, y))
 
 
-PRODUCT = op(matmul, X, const("weights"))
+PRODUCT = op(matmul, X, W)
 
 
 @fold_affine.rule(affine_of(PRODUCT | PRODUCT + const("bias")))
@@ -110,5 +111,5 @@ def affine_after_matmul(
         return None
     if not (affine := per_channel(node, y, y.rank - 1)):
         return None
-    folded = _scaled(weights.data, affine.scale)
+    folded = _scaled(weights, affine.scale)
     return folded and sum(_shifted(affine, bias.data if bias else 0, y), matmul(x, folded))

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from fusewright.ir import Node, Value
+from fusewright.ops.elementwise import Arithmetic
 from fusewright.ops.folding import SMALL
 from fusewright.rewrite import Pass, Rewriter
 
@@ -14,7 +15,9 @@ def common_subexpression(rewriter: Rewriter) -> None:
     first: dict[Hashable, Node] = {}
     for node in rewriter.graph.nodes():
         if node.op.pure and not node.op.defines:
-            twin = first.setdefault((node.op, *map(_identity, node.inputs)), node)
+            commutes = isinstance(node.op, Arithmetic) and node.op.commutative
+            operands = (frozenset if commutes else tuple)(map(_identity, node.inputs))
+            twin = first.setdefault((node.op, operands), node)
             rewriter.edit("common_subexpression", node, twin.outputs)
 
 

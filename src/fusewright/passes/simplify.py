@@ -23,6 +23,7 @@ from fusewright.ops.resize import Resize
 from fusewright.rewrite import Pass, Proposal, const, op, var
 
 simplify = Pass("simplify", "Folds constants and shape arithmetic, and removes operators that do nothing.")
+fold_views = Pass("fold_views", "Folds reshapes and transposes of constants, also of those that are shared.")
 
 X, C = var("x"), const("c")
 
@@ -32,11 +33,15 @@ MAX_GROWTH = 1 << 20
 
 @simplify.rule(op(Op))
 def fold_constants(node: Node, root: Value) -> Proposal:
-    is_view = isinstance(node.op, Reshape | Transpose)
-    freed = sum(
-        v.array.nbytes for v in node.inputs if v.array is not None and (is_view or len(v.readers) == 1)
-    )
+    constants = {value for value in node.inputs if value.array is not None}
+    freed = sum(value.data.nbytes for value in constants if all(reader is node for reader, _ in value.uses))
     return fold(node, (freed + MAX_GROWTH) // max(root.dtype.itemsize, 1))
+
+
+@fold_views.rule(op(Reshape, C) | op(Transpose, C))
+def fold_view(node: Node, c: Value) -> Proposal:
+    """A view costs no memory, but a file would hold its elements a second time."""
+    return fold(node, c.data.size)
 
 
 @simplify.rule(op(Elementwise))
@@ -79,9 +84,9 @@ def resize_nothing(x: Value, resize: Resize) -> Proposal:
 
 
 @simplify.rule(op(Concat, name="joining"))
-def drop_empty_parts(node: Node, joining: Concat) -> Proposal:
+def drop_empty_parts(node: Node, root: Value, joining: Concat) -> Proposal:
     parts = [part for part in node.inputs if part.shape[joining.axis] != 0]
-    return concat(parts, joining.axis) if 0 < len(parts) < len(node.inputs) else None
+    return reshape(concat(parts, joining.axis), root.shape) if 0 < len(parts) < len(node.inputs) else None
 
 
 @simplify.rule(op(Reshape, op(Reshape, X, shared=True)))
@@ -92,11 +97,6 @@ def merge_reshapes(root: Value, x: Value) -> Proposal:
 @simplify.rule(op(Transpose, op(Transpose, X, name="first", shared=True), name="second"))
 def merge_transposes(x: Value, first: Transpose, second: Transpose) -> Proposal:
     return transpose(x, permute(first.order, second.order))
-
-
-@simplify.rule(op(Transpose, X, name="moving"))
-def transpose_nothing(x: Value, moving: Transpose) -> Proposal:
-    return x if moving.order == tuple(range(x.rank)) else None
 
 
 @simplify.rule(op(Cast, op(Cast, X, name="first", shared=True)))
