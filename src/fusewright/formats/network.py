@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from fusewright.errors import InputError, ModelError
-from fusewright.ir import Array, Expr, Graph, Symbol, TensorType, Value
+from fusewright.formats.onnx.files import dtype_of
+from fusewright.ir import Array, DType, Expr, Graph, Symbol, TensorType, Value
 from fusewright.ir.dims import Substitution
 from fusewright.ir.types import UNKNOWN
 from fusewright.runtime.interface import TensorSpec
@@ -38,6 +39,12 @@ class Network:
     def outputs(self) -> tuple[TensorSpec, ...]:
         return tuple(map(spec, self.graph.output_names, self.graph.outputs))
 
+    @property
+    def element_types(self) -> Mapping[str, DType]:
+        """That of each input which is a tensor, even if its rank is unknown."""
+        declared = {info.name: info.type.tensor_type.elem_type for info in self.header.graph.input}
+        return {name: dtype_of(element_type) for name, element_type in declared.items() if element_type}
+
     def pinned(self, shapes: Mapping[str, Sequence[int]]) -> Network:
         """An independent copy in which the named inputs have these shapes."""
         inputs = {value.name: value for value in self.graph.inputs}
@@ -56,10 +63,10 @@ class Network:
 
 
 def _binds(value: Value, shape: Sequence[int], sizes: dict[Symbol, int]) -> bool:
-    return len(shape) == value.rank and all(
-        size >= 0 and size == (sizes.setdefault(dim.atom, int(size)) if isinstance(dim, Expr) else dim)  # type: ignore[arg-type]
-        for dim, size in zip(value.shape, shape)
-    )
+    for dim, size in zip(value.shape, shape):
+        if isinstance(dim, Expr) and isinstance(dim.atom, Symbol):
+            sizes.setdefault(dim.atom, int(size))
+    return min(shape, default=0) >= 0 and tuple(shape) == tuple(map(Substitution(sizes), value.shape))
 
 
 def spec(name: str, value: Value) -> TensorSpec:

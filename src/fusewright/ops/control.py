@@ -8,16 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from fusewright.errors import InputError, ModelError
-from fusewright.ir import Array, Dim, Graph, Op, Require, Symbol, TensorType, Value, dims
+from fusewright.errors import InputError, ModelError, UnsupportedError
+from fusewright.ir import Array, Dim, Graph, Op, Require, Symbol, TensorType, Value, constant, dims
 from fusewright.ir.dims import Substitution
 from fusewright.ir.evaluate import Evaluation
 from fusewright.ir.node import map_dims
 from fusewright.ir.types import BOOL, I64
+from fusewright.ops.nesting import Captures, Fragment
+from fusewright.ops.sizes import contents, sizes
+
+#: Takes the iteration, the state and the captures. Gives the condition, the new state and the rows to stack.
+Body: TypeAlias = Callable[[Value, list[Value], list[Value]], Fragment]
+
+
+class BranchesDiffer(UnsupportedError):
+    """No one type describes a result of both branches."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,15 @@ class Control(Op):
     results: tuple[TensorType, ...] = field(repr=False)
     #: The symbols that first appear in `results`, each as a whole dimension.
     fresh: tuple[Symbol, ...] = field(repr=False)
+
+    @property
+    def first_capture(self) -> int:
+        """The position among the operands from which they are only passed on to the graphs."""
+        return 1
+
+    def captured(self, graph: Graph) -> Sequence[Value]:
+        """The inputs of one of the graphs that receive those operands. It never receives the condition."""
+        return graph.inputs[self.first_capture - 1 :]
 
     @property
     def nested(self) -> tuple[Graph, ...]:
@@ -93,6 +111,10 @@ class Loop(Control):
 
     state_count: int
 
+    @property
+    def first_capture(self) -> int:
+        return 2 + self.state_count
+
     def evaluate(self, limit: Array, condition: Array, *operands: Array) -> list[Array]:
         state, captures = list(operands[: self.state_count]), operands[self.state_count :]
         rows: list[list[Array]] = []
@@ -104,67 +126,80 @@ class Loop(Control):
             return [*state, *map(np.stack, zip(*rows))]
         unknown = Substitution(dict.fromkeys(self.fresh, 0))
         stacked = map_dims(self.results[self.state_count :], unknown)
-        return [*state, *(np.empty((0, *result.shape[1:]), result.dtype) for result in stacked)]  # type: ignore[arg-type]
+        shapes = [(0, *map(dims.as_number, result.shape[1:])) for result in stacked]
+        return [*state, *(np.empty(shape, result.dtype) for shape, result in zip(shapes, stacked))]
 
 
 def branch(
     condition: Value, then: Graph, otherwise: Graph, operands: Sequence[Value], name: str
 ) -> Sequence[Value]:
-    """An `If` of two graphs whose outputs agree in type and rank. `name` labels the sizes that they differ in."""
+    """An `If` of two graphs. `name` labels the sizes that their outputs differ in."""
     fresh = _FreshSizes(name, [then, otherwise])
     taken = [graph for graph in (then, otherwise) if not fails(graph)] or [then]
     results = []
     for a, b in zip(taken[0].outputs, taken[-1].outputs, strict=True):
-        Require().that(
-            (a.dtype, a.rank) == (b.dtype, b.rank), "branches whose results agree in type and rank"
-        )
+        if (a.dtype, a.rank) != (b.dtype, b.rank):
+            raise BranchesDiffer(f"one branch gives {a.type} and the other {b.type}")
         results.append(a.type.with_shape(tuple(map(fresh.either, a.shape, b.shape))))
     return If((then, otherwise), tuple(results), fresh.symbols).outputs(condition, *operands)
 
 
 def repeat(
-    limit: Value,
-    condition: Value,
-    state: Sequence[Value],
-    captures: Sequence[Value],
-    body: Callable[[list[Value]], Graph],
-    name: str,
-    count: Dim | None = None,
+    limit: Value, condition: Value, state: Sequence[Value], captures: Sequence[Value], body: Body, name: str
 ) -> Sequence[Value]:
-    """A `Loop` whose graph `body` builds from the inputs that it is given, again if a size turns out to change.
-
-    `count` is the number of iterations, where the caller knows it.
-    """
+    """A `Loop`. `body` is called again whenever a size of the state turns out to change."""
+    captured = Captures(captures)
     shapes = [list(value.shape) for value in state]
-    changing: set[tuple[int, int]] = set()
+    changing: dict[tuple[int, int], Symbol] = {}
     while True:
-        types = [TensorType(I64, ()), *(v.type.with_shape(tuple(s)) for v, s in zip(state, shapes))]
-        graph = body([Value(type) for type in (*types, *(value.type for value in captures))])
-        Require().that(graph.outputs[0].dtype == BOOL, "a boolean condition")
-        for before, after in zip(state, graph.outputs[1:]):
-            Require().that(
-                (before.dtype, before.rank) == (after.dtype, after.rank), "state of one type and rank"
-            )
-        outputs = enumerate(zip(shapes, graph.outputs[1:]))
-        differing = {(n, axis) for n, (s, v) in outputs for axis in range(len(s)) if s[axis] != v.shape[axis]}
-        if differing <= changing:
+        iteration = Value(TensorType(I64, ()))
+        before = [Value(value.type.with_shape(tuple(shape))) for value, shape in zip(state, shapes)]
+        inputs, inner = captured.enter()
+        graph = body(iteration, before, inner).graph([iteration, *before, *inputs])
+        differing = [place for place in _differing_sizes(before, graph.outputs[1:]) if place not in changing]
+        if not differing:
             break
-        for n, axis in sorted(differing - changing):
-            shapes[n][axis] = dims.symbol(f"{name}.state{n}[{axis}]")
-        changing |= differing
-    fresh = _FreshSizes(
-        name, [graph], (symbol for n, axis in changing for symbol in dims.symbols_of(shapes[n][axis]))
-    )
-    results = [value.type.with_shape(tuple(map(fresh.outside, shape))) for value, shape in zip(state, shapes)]
+        for number, axis in differing:
+            changing[number, axis] = Symbol(f"{name}.state{number}[{axis}]")
+            shapes[number][axis] = dims.of_atom(changing[number, axis])
+    proceed = graph.outputs[0]
+    Require().that(proceed.dtype == BOOL and proceed.rank == 0, "a body that gives one boolean condition")
+    fresh = _FreshSizes(name, [graph], changing.values())
+    results = [value.type.with_shape(tuple(map(fresh.outside, value.shape))) for value in before]
     if rows := graph.outputs[1 + len(state) :]:
-        count = fresh.new() if count is None else count
-        results += [
-            row.type.with_shape((count, *(fresh.new() if fresh.hides(d) else d for d in row.shape)))
-            for row in rows
-        ]
-    return Loop((graph,), tuple(results), fresh.symbols, len(state)).outputs(
-        limit, condition, *state, *captures
-    )
+        known = contents(limit) if runs_to_limit(condition, graph) else None
+        count = fresh.new() if known is None else dims.maximum(known.item(), 0)
+        results += [row.type.with_shape((count, *map(fresh.outside, row.shape))) for row in rows]
+    loop = Loop((graph,), tuple(results), fresh.symbols, len(state))
+    return loop.outputs(limit, condition, *state, *captured.operands)
+
+
+def scan(
+    count: Dim, state: Sequence[Value], captures: Sequence[Value], step: Body, name: str
+) -> Sequence[Value]:
+    """Repeats `step`, which gives no condition, `count` times."""
+
+    def body(iteration: Value, before: list[Value], inner: list[Value]) -> Fragment:
+        fragment = step(iteration, before, inner)
+        return replace(fragment, outputs=[constant(True), *fragment.outputs])
+
+    return repeat(sizes(count), constant(True), state, captures, body, name)
+
+
+def runs_to_limit(condition: Value, body: Graph) -> bool:
+    """Whether only the limit ends a loop with this first condition and this body."""
+    return bool(condition.scalar and body.outputs[0].scalar)
+
+
+def _differing_sizes(before: Sequence[Value], after: Sequence[Value]) -> list[tuple[int, int]]:
+    """The positions of the values, and the axes, in which the new state differs from the old."""
+    Require().that(len(after) >= len(before), "a body that gives all of its state")
+    differing = []
+    for number, (old, new) in enumerate(zip(before, after)):
+        if (old.dtype, old.rank) != (new.dtype, new.rank):
+            raise UnsupportedError(f"its state changes from {old.type} to {new.type}")
+        differing += [(number, axis) for axis in range(old.rank) if old.shape[axis] != new.shape[axis]]
+    return differing
 
 
 def failing(inputs: Iterable[TensorType], results: Iterable[TensorType], message: str) -> Graph:
@@ -174,7 +209,7 @@ def failing(inputs: Iterable[TensorType], results: Iterable[TensorType], message
         for result in results
     )
     outputs = Fail(message, tuple(empty)).outputs()
-    return Graph([Value(type) for type in inputs], {f"result{n}": value for n, value in enumerate(outputs)})
+    return Fragment(outputs).graph([Value(type) for type in inputs])
 
 
 def fails(graph: Graph) -> bool:
@@ -186,20 +221,15 @@ class _FreshSizes:
 
     def __init__(self, name: str, graphs: Iterable[Graph], inner: Iterable[Symbol] = ()) -> None:
         self.symbols: tuple[Symbol, ...] = ()
-        self._name, self._inner = (
-            name,
-            {*inner, *(symbol for graph in graphs for symbol in graph.definitions)},
-        )
-
-    def hides(self, dim: Dim) -> bool:
-        return bool(dims.symbols_of(dim) & self._inner)
+        self._name = name
+        self._inner = {*inner, *(symbol for graph in graphs for symbol in graph.definitions)}
 
     def new(self) -> Dim:
         self.symbols += (Symbol(f"{self._name}[{len(self.symbols)}]"),)
         return dims.of_atom(self.symbols[-1])
 
     def outside(self, dim: Dim) -> Dim:
-        return self.new() if self.hides(dim) else dim
+        return self.new() if dims.symbols_of(dim) & self._inner else dim
 
     def either(self, a: Dim, b: Dim) -> Dim:
         return self.outside(a) if a == b else self.new()

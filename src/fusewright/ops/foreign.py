@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fusewright.ir import Expr, Op, Require, Symbol, TensorType, Value
+from fusewright.ir import Op, Require, Symbol, TensorType, Value
 from fusewright.ops.composite import Composite
-from fusewright.ops.movement import reshape
-from fusewright.ops.sizes import NameSizes
+from fusewright.ops.nesting import Fragment, presented
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,8 @@ class Opaque(Foreign):
     reason: str = field(repr=False)
     #: The operands that would have to be constants for the node to be understood.
     undecided: tuple[int, ...] = field(default=(), repr=False)
+    #: Whether it would be understood if the sizes of its operands were numbers.
+    awaits_shapes: bool = field(default=False, repr=False)
 
     @property
     def pure(self) -> bool:
@@ -49,25 +50,12 @@ class Opaque(Foreign):
 class Imported(Foreign, Composite):
     """A node that means several of ours, which a reader builds on demand."""
 
-    #: Returns the results, and those of the `ReadSizes` nodes that their shapes rely on.
-    build: Callable[[Sequence[Value]], tuple[Sequence[Value], Sequence[Value]]] = field(
-        repr=False, compare=False
-    )
-    deterministic: bool = field(repr=False)
+    build: Callable[[Sequence[Value]], Fragment] = field(repr=False, compare=False)
+    may_fold: bool = field(repr=False)
 
     @property
     def pure(self) -> bool:
-        return self.deterministic
+        return self.may_fold
 
     def decompose(self, /, *inputs: Any) -> list[Value]:
-        values, sizes_read = self.build(inputs)
-        unnamed, named = list(self.fresh), []
-        for value, declared in zip(values, self.results):
-            atoms = {dim.atom for dim in declared.shape if isinstance(dim, Expr)}
-            new = tuple(symbol for symbol in unnamed if symbol in atoms)
-            unnamed = [symbol for symbol in unnamed if symbol not in atoms]
-            if new or sizes_read:
-                named.append(NameSizes(new, declared.shape)(*sizes_read, value))
-            else:
-                named.append(reshape(value, declared.shape))
-        return named
+        return presented(self.build(inputs), self.results, self.fresh)

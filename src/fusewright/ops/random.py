@@ -14,7 +14,7 @@ from fusewright.ops.sizes import Iota
 U64 = np.dtype(np.uint64)
 #: The constants of SplitMix64 (Steele, Lea and Flood, 2014).
 GOLDEN_GAMMA = 0x9E3779B97F4A7C15
-_MIX = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+MIX = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _FRACTION_BITS = 24
 
 
@@ -50,7 +50,7 @@ def _bits(shape: Shape) -> Value:
     for axis, size in enumerate(shape):
         position += Iota(size, axis, len(shape))() * dims.product(shape[axis + 1 :])
     state = RandomKey()() + cast(position, U64) * GOLDEN_GAMMA
-    for shift, multiplier in _MIX:
+    for shift, multiplier in MIX:
         state = (state ^ shift_right(state, shift)) * multiplier
     return state ^ shift_right(state, 31)
 

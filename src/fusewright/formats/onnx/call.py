@@ -1,19 +1,36 @@
 """One ONNX node, as the function that reads its operator sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import onnx
 
 from fusewright.errors import UnsupportedError
-from fusewright.formats.onnx.files import TensorReader
+from fusewright.formats.onnx.files import TensorReader, dtype_of
+from fusewright.formats.onnx.functions import Functions
 from fusewright.formats.onnx.versions import attribute_value, signature, standard_domain
-from fusewright.ir import Dim, DType, Require, Symbol, Value, constant, dims
+from fusewright.ir import Dim, DType, Node, Require, Shape, Symbol, Value, constant, dims
+from fusewright.ir.graph import producers, upstream
 from fusewright.ir.requirements import Unmet
 from fusewright.ir.types import is_integer
 from fusewright.ops.folding import fold_expression
+from fusewright.ops.movement import reshape
+from fusewright.ops.nesting import Fragment
 from fusewright.ops.sizes import ReadSizes, contents
+
+
+class File(Protocol):
+    """What all the nodes of a model share."""
+
+    tensors: TensorReader
+    functions: Functions
+
+    def read_nested(
+        self, graph: onnx.GraphProto, opsets: Mapping[str, int], arguments: Mapping[str, Value]
+    ) -> Fragment:
+        """The graph's outputs, given its inputs and captures. Raises where a node would be opaque."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +39,21 @@ class Source:
 
     node: onnx.NodeProto
     opsets: Mapping[str, int]
-    tensors: TensorReader
+    file: File
     #: The names in outer graphs that the node's nested graphs read. They follow its other operands.
     captures: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.node.name or next(iter(self.node.output), "")
+
+    @property
+    def label(self) -> str:
+        return f"node {self.name!r} ({self.node.op_type})"
+
+    @property
+    def operand_names(self) -> list[str]:
+        return [*filter(None, self.node.input), *self.captures]
 
     @property
     def domain(self) -> str:
@@ -45,8 +74,24 @@ class Undecided(UnsupportedError):
 
     def __init__(self, parameter: str, value: Value, *, shape_only: bool = False) -> None:
         super().__init__(f"its {parameter} must be known before the model runs")
-        #: The operand whose contents would decide it, or None if the shapes of the inputs would.
-        self.value = None if shape_only else value
+        #: The values whose contents would decide it: none, if the shapes of the inputs would.
+        self.causes = [] if shape_only else [value]
+
+    def causes_among(self, values: Sequence[Value]) -> tuple[int, ...]:
+        """The positions of those `values` that the causes are computed from."""
+        between = upstream(producers(self.causes), skip=set(producers(values)).__contains__)
+        reached = {*self.causes, *(value for node in between for value in node.inputs)}
+        return tuple(position for position, value in enumerate(values) if value in reached)
+
+
+@contextmanager
+def standing_for(inner: Sequence[Value], outer: Sequence[Value]) -> Iterator[None]:
+    """Traces what is undecided in a nested graph back to the outer values that it reads."""
+    try:
+        yield
+    except Undecided as undecided:
+        undecided.causes = [outer[position] for position in undecided.causes_among(inner)]
+        raise
 
 
 class Call:
@@ -55,10 +100,11 @@ class Call:
     def __init__(self, source: Source, operands: Sequence[Value]) -> None:
         self.source, self.opset, self.op_type = source, source.opset, source.node.op_type
         self.inputs: list[Any] = source.slots(operands)
+        self.captures = list(operands[len(operands) - len(source.captures) :])
         self.output_count = len(source.node.output)
         self.require = Require()
-        #: The results of the nodes that turn run-time parameters into dimensions.
-        self.sizes_read: list[Value] = []
+        #: The nodes that define sizes, such as those that turn run-time parameters into dimensions.
+        self.definers: list[Node] = []
         self._attributes = {attribute.name: attribute for attribute in source.node.attribute}
         self._signature = signature(self.op_type, self.opset, source.domain)
         self._check_signature()
@@ -99,20 +145,58 @@ class Call:
             return [given] if isinstance(given, int) else given
         return self.as_sizes(value, name)
 
-    def as_sizes(self, value: Value, name: str = "size") -> list[Dim]:
+    def as_sizes(self, value: Value, name: str = "size", *, signed: bool = True) -> list[Dim]:
         self.require.that(is_integer(value.dtype), f"integers as its {name}")
         if (known := contents(fold_expression(value))) is not None:
-            return known.ravel().tolist()  # type: ignore[no-any-return]
+            return list(known.ravel().tolist())
         if not isinstance(count := value.type.size, int):
-            raise Undecided(name, value)
-        label = self.source.node.output[0]
-        symbols = tuple(Symbol(f"{label}.{len(self.sizes_read)}.{n}", signed=True) for n in range(count))
-        self.sizes_read.append(ReadSizes(symbols)(value))
+            raise Undecided(f"{name}'s length", value, shape_only=True)
+        label = f"{self.source.name}.{len(self.definers)}"
+        symbols = tuple(Symbol(f"{label}.{number}", signed=signed) for number in range(count))
+        self.definers.append(Node(ReadSizes(symbols), [value]))
         return [dims.of_atom(symbol) for symbol in symbols]
+
+    def count(self, value: Value) -> Dim:
+        """The dimension that is the one element of `value`, which is never negative."""
+        return self.as_sizes(value, signed=False)[0]
+
+    def shaped(self, value: Value, shape: Shape) -> Value:
+        """`value`, which must have this shape, with that spelling of it."""
+        self.require.that(value.rank == len(shape), f"an operand of shape {list(shape)}, not {value.type}")
+        for size, wanted in zip(value.shape, shape):
+            self.require.equal(size, wanted)
+        return reshape(value, shape)
+
+    def dtype(self, name: str, default: DType) -> DType:
+        """An attribute that names an element type."""
+        return dtype_of(code) if (code := self.param(name)) else default
+
+    def nested(self, name: str, inputs: Sequence[Value], captures: Sequence[Value]) -> Fragment:
+        """A graph attribute, applied to `inputs`. `captures` stand for the node's own."""
+        graph = self.param(name)
+        self.require.that(len(graph.input) == len(inputs), f"a {name} with {len(inputs)} inputs")
+        names = (*self.source.captures, *(declared.name for declared in graph.input))
+        with standing_for(captures, self.captures):
+            return self.source.file.read_nested(
+                graph, self.source.opsets, dict(zip(names, (*captures, *inputs)))
+            )
+
+    def adopt(self, fragment: Fragment) -> Sequence[Value]:
+        """Makes `fragment` a part of what this node means, and returns its outputs."""
+        self.require.unproved += fragment.requirements
+        self.definers += fragment.definers
+        return fragment.outputs
+
+    def refuse_others(self, inputs: int, *attributes: str) -> None:
+        """For an operator that keeps gaining options: none may go unnoticed."""
+        if unknown := sorted(self._attributes.keys() - attributes):
+            raise UnsupportedError(f"with the attribute {unknown[0]!r}")
+        if extra := [position for position in range(inputs, len(self.inputs)) if self.inputs[position]]:
+            raise UnsupportedError(f"with input {extra[0]}")
 
     def axis(self, rank: int, name: str = "axis", default: int | None = None) -> int:
         axis = self.param(name, default)
-        return self._normalized(axis[0] if isinstance(axis, list) else axis, rank)
+        return self.normalized(axis[0] if isinstance(axis, list) else axis, rank)
 
     def axes(self, rank: int, name: str = "axes") -> tuple[int, ...] | None:
         """In the order given, or None if left out."""
@@ -120,9 +204,9 @@ class Call:
             return ()
         if (given := self.param(name)) is None:
             return None
-        return tuple(self._normalized(axis, rank) for axis in (given if isinstance(given, list) else [given]))
+        return tuple(self.normalized(axis, rank) for axis in (given if isinstance(given, list) else [given]))
 
-    def _normalized(self, axis: int, rank: int) -> int:
+    def normalized(self, axis: int, rank: int) -> int:
         self.require.that(-rank <= axis < rank, f"an axis within rank {rank}, not {axis}")
         return axis % rank
 
@@ -139,8 +223,8 @@ class Call:
             return default if standard is None else standard
         value = attribute_value(self._attributes[spelling])
         if isinstance(value, onnx.SparseTensorProto):
-            return self.source.tensors.sparse(value)
-        return self.source.tensors(value) if isinstance(value, onnx.TensorProto) else value
+            return self.source.file.tensors.sparse(value)
+        return self.source.file.tensors(value) if isinstance(value, onnx.TensorProto) else value
 
     def _check_signature(self) -> None:
         if not (expected := self._signature):
@@ -148,9 +232,11 @@ class Call:
         require = self.require.that
         require(len(self.inputs) <= expected.max_inputs, f"at most {expected.max_inputs} inputs")
         require(len(self.inputs) >= expected.required_inputs, f"at least {expected.required_inputs} inputs")
+        require(0 < self.output_count <= expected.max_outputs, f"1 to {expected.max_outputs} outputs")
         for name in expected.required_attributes:
             require(name in self._attributes, f"the attribute {name!r}")
         for name, attribute in self._attributes.items():
+            require(not attribute.ref_attr_name, f"a value for {name!r}")
             require(
                 attribute.type == expected.attribute_types.get(name, attribute.type),
                 f"another type of {name!r}",

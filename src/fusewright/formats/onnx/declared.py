@@ -1,6 +1,7 @@
 """Between ONNX's declarations of types and ours."""
 
 import re
+from collections.abc import Callable
 
 import onnx
 from onnx import helper
@@ -28,8 +29,8 @@ def declared_type(declared: onnx.TypeProto, name: str, labels: dict[str, Dim]) -
     return TensorType(dtype_of(tensor.elem_type), tuple(size(*item) for item in enumerate(tensor.shape.dim)))
 
 
-def declaration(type: TensorType) -> onnx.TypeProto:
+def declaration(type: TensorType, label: Callable[[Dim], str | None] = str) -> onnx.TypeProto:
     if type == UNKNOWN:
         return onnx.TypeProto()
-    shape = [dim if isinstance(dim, int) else str(dim) for dim in type.shape]
+    shape = [dim if isinstance(dim, int) else label(dim) for dim in type.shape]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(type.dtype), shape)

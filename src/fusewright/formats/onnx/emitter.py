@@ -1,18 +1,21 @@
 """Spells nodes as ONNX nodes of one opset. An operator without a spelling there is decomposed."""
 
+from __future__ import annotations
+
+import copy
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.versions import signature
-from fusewright.ir import Array, Dim, DType, Node, Op, Value
+from fusewright.ir import Array, Dim, DType, Graph, Node, Op, Relation, Requirement, TensorType, Value, dims
 from fusewright.ir.graph import producers, upstream
-from fusewright.ir.node import as_sequence
 from fusewright.ir.types import I64
 from fusewright.ops.composite import Composite
 from fusewright.ops.folding import SMALL
@@ -32,8 +35,17 @@ class Emitted:
     proto: onnx.NodeProto
     inputs: list[Tensor | None]
     outputs: list[Tensor | None]
-    #: Outer tensors, by the names under which the node's nested graphs read them.
+    #: Outer tensors, by the names under which the nested graphs in `proto` read them.
     captures: dict[str, Tensor] = field(default_factory=dict)
+    #: The nested graphs that `proto` still lacks, by attribute.
+    graphs: dict[str, Nested] = field(default_factory=dict)
+
+
+@dataclass
+class Nested:
+    inputs: list[tuple[Tensor, TensorType]]
+    nodes: list[Emitted]
+    outputs: list[tuple[Tensor, TensorType]]
 
 
 class NoSpelling(Exception):
@@ -57,16 +69,57 @@ def writes(*kinds: Op | type[Op]) -> Callable[[Writer], Writer]:
 
 
 class Emitter:
-    def __init__(self, opset: int, is_nonzero: Callable[[Dim], bool]) -> None:
-        self.opset, self.is_nonzero = opset, is_nonzero
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
         self.emitted: list[Emitted] = []
         #: Where each dimension can be read: a tensor, its rank, and the axis.
-        self.dim_sources: dict[Dim, tuple[Tensor, int, int]] = {}
+        self.dim_sources: ChainMap[Dim, tuple[Tensor, int, int]] = ChainMap()
         #: The same for dimensions that are elements of a vector: the vector, its length, and the position.
-        self.dim_vectors: dict[Dim, tuple[Tensor, int, int]] = {}
+        self.dim_vectors: ChainMap[Dim, tuple[Tensor, int, int]] = ChainMap()
+        self._requirements: ChainMap[Requirement, str] = ChainMap()
         self._tensors: dict[Value, Tensor] = {}
-        self._shared: dict[object, Tensor] = {}
+        self._constants: dict[object, Tensor] = {}
+        self._shared: ChainMap[object, Tensor] = ChainMap()
         self._node_name = ""
+
+    def graph(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Emits the nodes of `graph`, and returns its outputs."""
+        self._requirements = self._requirements.new_child(graph.requirements)
+        for value, tensor in zip(graph.inputs, inputs, strict=True):
+            self.declare(value, tensor)
+        for node in graph.nodes():
+            if not isinstance(
+                node.op, Sizes
+            ):  # Spelled when first read, from the tensors that exist by then.
+                self.write(node)
+        return [self.tensor(value) for value in graph.outputs]
+
+    def nested(self, graph: Graph, own: Sequence[Tensor], captured: Sequence[Value]) -> Nested:
+        """`graph` in a scope of its own. Its inputs are the `own` ones, then outer values."""
+        inputs = [*own, *map(self.tensor, captured)]
+        inner = copy.copy(self)
+        inner.emitted, inner._tensors, inner._shared = [], {}, self._shared.new_child()
+        inner.dim_sources, inner.dim_vectors = self.dim_sources.new_child(), self.dim_vectors.new_child()
+        outputs = inner._made_here(inner.graph(graph, inputs))
+        types = ([value.type for value in values] for values in (graph.inputs, graph.outputs))
+        return Nested(list(zip(own, next(types))), inner.emitted, list(zip(outputs, next(types))))
+
+    def _made_here(self, outputs: Iterable[Tensor]) -> list[Tensor]:
+        """Each output of a nested graph must be a result of its own, of a node in that graph."""
+        unused = {tensor for emitted in self.emitted for tensor in emitted.outputs}
+        results = []
+        for tensor in outputs:
+            if tensor in unused:
+                results.append(tensor)
+            elif tensor.array is not None and tensor.array.size <= SMALL:
+                results.append(self("Constant", value=numpy_helper.from_array(tensor.array)))
+            else:
+                results.append(self("Identity", tensor))
+            unused.discard(tensor)
+        return results
+
+    def is_nonzero(self, dim: Dim) -> bool:
+        return dims.provably_le(1, dim) or Requirement(Relation.AT_LEAST, dim, 1) in self._requirements
 
     def declare(self, value: Value, tensor: Tensor) -> Tensor:
         self._tensors[value] = tensor
@@ -82,12 +135,12 @@ class Emitter:
         try:
             if writer is None:
                 raise NoSpelling
-            results = writer(self, node.op, *node.inputs)
+            results: Written = writer(self, node.op, *node.inputs)
         except NoSpelling:
             if not isinstance(node.op, Composite):
                 raise UnsupportedError(f"{node.label} cannot be written in opset {self.opset}") from None
             results = node.op.decompose(*node.inputs)
-        for value, result in zip(node.outputs, as_sequence(results)):
+        for value, result in zip(node.outputs, results if isinstance(results, Sequence) else [results]):
             self.declare(value, self.tensor(result))
 
     def tensor(self, item: Tensor | Value) -> Tensor:
@@ -102,9 +155,10 @@ class Emitter:
 
     def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
         array = np.asarray(data, dtype)
-        if array.size > SMALL or array.dtype.hasobject:
-            return Tensor(array=array)
-        return self._shared.setdefault((array.dtype, array.shape, array.tobytes()), Tensor(array=array))
+        # A large constant is shared where it is the same memory, as when both branches of an If read it.
+        is_large = array.size > SMALL or array.dtype.hasobject
+        content = (array.ctypes.data, array.strides) if is_large else array.tobytes()
+        return self._constants.setdefault((array.dtype, array.shape, content), Tensor(array=array))
 
     def once(self, op_type: str, *inputs: Tensor, **parameters: Any) -> Tensor:
         """Like a call, but an equal node is emitted only once."""
@@ -137,9 +191,8 @@ class Emitter:
                 raise NoSpelling
         proto = onnx.NodeProto(op_type=op_type)
         for name, value in sorted(attributes.items()):
-            proto.attribute.append(
-                helper.make_attribute(name, value, attr_type=spelling.attribute_types[name])
-            )  # type: ignore[arg-type]
+            kind = cast(onnx.AttributeProto.AttributeType, spelling.attribute_types[name])
+            proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
         used = [position for position, item in slots.items() if item is not None]
         outputs = [Tensor() for _ in range(count)]
         self.add(proto, (slots.get(position) for position in range(max(used, default=-1) + 1)), outputs)
@@ -149,7 +202,7 @@ class Emitter:
         self, proto: onnx.NodeProto, inputs: Iterable[Tensor | Value | None], outputs: Iterable[Tensor | None]
     ) -> Emitted:
         proto.name = self._node_name
-        emitted = Emitted(proto, [item and self.tensor(item) for item in inputs], list(outputs))
+        emitted = Emitted(proto, [self.tensor(item) if item else None for item in inputs], list(outputs))
         self.emitted.append(emitted)
         return emitted
 

@@ -4,14 +4,14 @@ import math
 import mmap
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, helper, numpy_helper
 
 from fusewright.errors import InputError, ModelError
@@ -24,13 +24,16 @@ MIN_EXTERNAL_BYTES = 1024
 EXTERNAL_ALIGNMENT = 4096
 
 
+class Corrupt(ModelError):
+    """The file is damaged, whichever of its branches would run."""
+
+
 def parse(data: bytes) -> onnx.ModelProto:
-    try:
-        model = onnx.ModelProto.FromString(data)
-    except DecodeError:
-        model = None
-    if model is not None and model.HasField("graph"):
-        return model
+    model = onnx.ModelProto()
+    with suppress(DecodeError):
+        model.ParseFromString(data)
+        if model.HasField("graph"):
+            return model
     if data.startswith(b"version https://git-lfs"):
         raise ModelError("it is a Git LFS pointer, not a model; run `git lfs pull`")
     if data.lstrip()[:1] == b"<":
@@ -60,7 +63,13 @@ class TensorReader:
                 return numpy_helper.to_array(tensor)
             return self._external(tensor)
         except (ValueError, TypeError, KeyError, OSError, OverflowError) as error:
-            raise ModelError(f"the data of tensor {tensor.name!r} cannot be read: {error}") from None
+            raise Corrupt(f"the data of tensor {tensor.name!r} cannot be read: {error}") from None
+
+    def of_graph(self, graph: onnx.GraphProto, is_wanted: Callable[[str], bool]) -> dict[str, Array]:
+        """The graph's initializers, by name."""
+        dense = {tensor.name: self(tensor) for tensor in graph.initializer if is_wanted(tensor.name)}
+        sparse = (tensor for tensor in graph.sparse_initializer if is_wanted(tensor.values.name))
+        return dense | {tensor.values.name: self.sparse(tensor) for tensor in sparse}
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self(tensor.values), self(tensor.indices)
@@ -70,7 +79,7 @@ class TensorReader:
                 np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim > 1 else indices
             ] = values
         except (ValueError, IndexError, MemoryError) as error:
-            raise ModelError(f"sparse tensor {tensor.values.name!r} cannot be read: {error}") from None
+            raise Corrupt(f"sparse tensor {tensor.values.name!r} cannot be read: {error}") from None
         return dense
 
     def _external(self, tensor: TensorProto) -> Array:

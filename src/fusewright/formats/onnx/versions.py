@@ -4,7 +4,7 @@ Over the opsets, parameters have moved from attributes to inputs. ONNX's schemas
 by name, so operators ask for a parameter by its newest name and do not care which it is.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -31,6 +31,7 @@ class Signature:
     inputs: Mapping[str, int]
     required_inputs: int
     max_inputs: int
+    max_outputs: int
     #: The spelling and the default of each attribute.
     attributes: Mapping[str, tuple[str, Any]]
     attribute_types: Mapping[str, int]
@@ -39,12 +40,17 @@ class Signature:
     first_types: frozenset[str]
 
 
-@cache
-def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
+def schema_of(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | None:
     """None if the opset has no such operator."""
     try:
-        schema = defs.get_schema(op_type, opset, domain)
-    except defs.SchemaError:
+        return defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):  # A name that is not text, or a version beyond 32 bits.
+        return None
+
+
+@cache
+def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
+    if (schema := schema_of(op_type, opset, domain)) is None:
         return None
     newest = {former: name for name, former in FORMER_NAMES.get(op_type, {}).items()}
     return Signature(
@@ -52,11 +58,12 @@ def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
         inputs={parameter.name: position for position, parameter in enumerate(schema.inputs)},
         required_inputs=schema.min_input,
         max_inputs=schema.max_input,
+        max_outputs=schema.max_output,
         attributes={
             newest.get(name, name): (name, attribute_value(attribute.default_value))
             for name, attribute in schema.attributes.items()
         },
-        attribute_types={name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        attribute_types={name: attribute.type.value for name, attribute in schema.attributes.items()},
         required_attributes=tuple(
             name for name, attribute in schema.attributes.items() if attribute.required
         ),
@@ -73,3 +80,11 @@ def attribute_value(attribute: onnx.AttributeProto) -> Any:
 
 def standard_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {standard_domain(entry.domain): entry.version for entry in imports}
+
+
+def opset_imports(opsets: Mapping[str, int]) -> list[onnx.OperatorSetIdProto]:
+    return [helper.make_opsetid(domain, version) for domain, version in opsets.items()]

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fusewright.errors import UnsupportedError
-from fusewright.formats.onnx.call import Call, Results, reads
+from fusewright.formats.onnx.call import Call, reads
 from fusewright.formats.onnx.emitter import Emitter, Tensor, Written, writes
 from fusewright.ir import Value, constant, dims
-from fusewright.ir.types import BOOL, F32, F64, I64, is_integer
+from fusewright.ir.types import F32, F64, I64, is_integer
 from fusewright.ops.elementwise import cast, ceil
 from fusewright.ops.movement import expand, reshape
 from fusewright.ops.sizes import Iota, NameSizes, sizes
@@ -18,21 +17,13 @@ from fusewright.ops.sizes import Iota, NameSizes, sizes
 def read_constant(call: Call) -> Value:
     (attribute,) = call.source.node.attribute
     kind = attribute.name.removeprefix("value_").rstrip("s")
-    return constant(call.param(attribute.name), {"float": F32, "int": I64, "string": object}.get(kind))
+    dtypes = {"float": F32, "int": I64, "string": np.dtype(object)}
+    return constant(call.param(attribute.name), dtypes.get(kind))
 
 
 @reads("Identity")
 def read_identity(call: Call) -> Value:
     return call[0]
-
-
-@reads("Dropout")
-def read_dropout(call: Call) -> Results:
-    if call.param("training_mode") and call.param("ratio", 0.5):
-        raise UnsupportedError("in training mode")
-    x = call[0]
-    mask = [expand(constant(1, BOOL if call.opset >= 10 else x.dtype), x.shape)] if call.wants(1) else []
-    return [x, *mask]
 
 
 @reads("Shape")

@@ -11,10 +11,14 @@ from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.call import Call, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, Written, writes
 from fusewright.formats.onnx.files import dtype_of
-from fusewright.ir import DType, Op, Value
-from fusewright.ir.types import BF16, BOOL, F64, is_float, value_range
+from fusewright.ir import Op, Value
+from fusewright.ir.types import BOOL, F64, is_float, value_range
 from fusewright.ops import activations as act
 from fusewright.ops import elementwise as ew
+from fusewright.ops import functions as fn
+from fusewright.ops.arrays import full
+from fusewright.ops.normalization import widened
+from fusewright.ops.primitives import PRIMITIVE_DTYPES
 
 #: Operators without attributes that mean the same in every opset, under ONNX's name and ours alike.
 PLAIN: Mapping[str, Op] = {
@@ -23,13 +27,18 @@ PLAIN: Mapping[str, Op] = {
         *(ew.add, ew.sub, ew.mul, ew.div, ew.neg, ew.absolute, ew.floor, ew.ceil, ew.round_even),
         *(ew.sqrt, ew.exp, ew.log, ew.tanh, ew.sin, ew.cos, ew.erf, ew.equal, ew.less, ew.where),
         *(act.relu, act.prelu, act.reciprocal, act.sigmoid, act.hard_swish, act.softplus, act.mish),
-        *(act.log1p, act.expm1),
+        *(act.log1p, act.expm1, fn.sign, fn.softsign),
+        *(fn.tan, fn.asin, fn.acos, fn.atan, fn.sinh, fn.cosh, fn.asinh, fn.acosh, fn.atanh),
     )
 }
 LOGICAL: Mapping[str, Op] = {op.name: op for op in (ew.bit_and, ew.bit_or, ew.bit_xor, ew.bit_not)}
 #: Operators whose fields are ONNX's attributes.
 WITH_ATTRIBUTES: Mapping[str, type[Op]] = {
-    kind.__name__: kind for kind in (act.LeakyRelu, act.Elu, act.HardSigmoid, act.Swish, act.Gelu)
+    kind.__name__: kind
+    for kind in (
+        *(act.LeakyRelu, act.Elu, act.HardSigmoid, act.Swish, act.Gelu),
+        *(fn.Selu, fn.Celu, fn.ThresholdedRelu, fn.Shrink),
+    )
 }
 
 
@@ -113,6 +122,33 @@ def write_rem(emit: Emitter, op: Op, a: Value, b: Value) -> Tensor:
     return emit("Mod", a, b, fmod=1)
 
 
+@reads("IsNaN")
+def read_is_nan(call: Call) -> Value:
+    return fn.is_nan(call[0])
+
+
+@reads("IsInf")
+def read_is_inf(call: Call) -> Value:
+    x = call[0]
+    match call.param("detect_negative"), call.param("detect_positive"):
+        case 0, 0:
+            return full(x.shape, False, BOOL)
+        case 0, _:
+            return ew.equal(x, np.inf)
+        case _, 0:
+            return ew.equal(x, -np.inf)
+    return ew.equal(ew.absolute(x), np.inf)
+
+
+@reads("SwiGLU", "GeGLU")
+def read_gated(call: Call) -> Value:
+    gate, value = call[0], call.shaped(call[1], call[0].shape)
+    activation = (
+        act.Swish(call.param("alpha")) if call.op_type == "SwiGLU" else act.Gelu(call.param("approximate"))
+    )
+    return ew.cast(activation(widened(gate)) * widened(value), gate.dtype)
+
+
 @reads("Clip")
 def read_clip(call: Call) -> Value:
     x = call[0]
@@ -131,15 +167,16 @@ def write_clip(emit: Emitter, op: Op, x: Value, low: Value, high: Value) -> Tens
 @reads("Cast", "CastLike")
 def read_cast(call: Call) -> Value:
     x, to = call[0], call[1].dtype if call.op_type == "CastLike" else dtype_of(call.param("to"))
-    if x.dtype != to and not (_is_plain(x.dtype) and _is_plain(to)):
+    if x.dtype != to and not {x.dtype, to} <= PRIMITIVE_DTYPES:
         raise UnsupportedError(f"from {x.dtype} to {to}")
     return ew.cast(x, to)
 
 
-def _is_plain(dtype: DType) -> bool:
-    return (dtype.kind in "biuf" and dtype.isbuiltin == 1) or dtype == BF16
+@reads("BitCast")
+def read_bit_cast(call: Call) -> Value:
+    return ew.BitCast(dtype_of(call.param("to")))(call[0])
 
 
-@writes(ew.Cast)
-def write_cast(emit: Emitter, op: ew.Cast, x: Value) -> Tensor:
-    return emit("Cast", x, to=helper.np_dtype_to_tensor_dtype(op.to))
+@writes(ew.Cast, ew.BitCast)
+def write_cast(emit: Emitter, op: ew.Cast | ew.BitCast, x: Value) -> Tensor:
+    return emit(op.name, x, to=helper.np_dtype_to_tensor_dtype(op.to))

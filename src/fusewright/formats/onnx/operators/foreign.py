@@ -5,6 +5,7 @@ import onnx
 from fusewright.formats.onnx import files
 from fusewright.formats.onnx.call import Source
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
+from fusewright.formats.onnx.scopes import all_nodes, nested_graphs
 from fusewright.ir import Value
 from fusewright.ops.foreign import Foreign, Imported
 
@@ -14,9 +15,7 @@ def write_foreign(emit: Emitter, op: Foreign, *operands: Value) -> list[Tensor]:
     source = op.source
     if not isinstance(source, Source) or (isinstance(op, Imported) and source.opsets[""] != emit.opset):
         raise NoSpelling
-    proto = onnx.NodeProto()
-    proto.CopyFrom(source.node)
-    _inline_external_data(proto, source)
+    proto = self_contained(source)
     results = [Tensor() for _ in proto.output]
     outputs = [tensor if name else None for tensor, name in zip(results, proto.output)]
     captured = [emit.tensor(value) for value in operands[len(operands) - len(source.captures) :]]
@@ -24,15 +23,16 @@ def write_foreign(emit: Emitter, op: Foreign, *operands: Value) -> list[Tensor]:
     return results
 
 
-def _inline_external_data(node: onnx.NodeProto, source: Source) -> None:
-    """The file that such a tensor points to does not travel with the written model."""
-    for attribute in node.attribute:
-        graphs = (attribute.g, *attribute.graphs)
-        for tensor in (attribute.t, *attribute.tensors, *(t for graph in graphs for t in graph.initializer)):
+def self_contained(source: Source) -> onnx.NodeProto:
+    """A copy of the node that holds its tensors itself, since external files do not travel with it."""
+    copy = onnx.NodeProto()
+    copy.CopyFrom(source.node)
+    for node in all_nodes([copy]):
+        tensors = [tensor for attribute in node.attribute for tensor in (attribute.t, *attribute.tensors)]
+        tensors += [tensor for graph in nested_graphs(node) for tensor in graph.initializer]
+        for tensor in tensors:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                array, name = source.tensors(tensor), tensor.name
-                tensor.CopyFrom(onnx.TensorProto(name=name))
+                array = source.file.tensors(tensor)
+                tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
                 files.store_inline(tensor, array)
-        for graph in graphs:
-            for inner in graph.node:
-                _inline_external_data(inner, source)
+    return copy

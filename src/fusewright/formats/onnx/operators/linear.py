@@ -1,18 +1,19 @@
-"""Matrix products and normalization layers."""
+"""Matrix products."""
 
-from fusewright.errors import UnsupportedError
-from fusewright.formats.onnx.call import Call, Results, reads
+from fusewright.formats.onnx.call import Call, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
 from fusewright.ir import Value
+from fusewright.ir.types import F64, is_float
+from fusewright.ops.arrays import added, take
+from fusewright.ops.einsum import einsum, product
+from fusewright.ops.elementwise import cast
 from fusewright.ops.matmul import Gemm, MatMul, matmul
-from fusewright.ops.movement import expand, reshape
-from fusewright.ops.normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, inverse_rms, widened
-from fusewright.ops.reduction import mean
+from fusewright.ops.movement import expand, move_axis, squeeze, unsqueeze
 
 
 @reads("MatMul")
 def read_matmul(call: Call) -> Value:
-    return matmul(call[0], call[1])
+    return product(call[0], call[1])
 
 
 @writes(MatMul)
@@ -22,8 +23,22 @@ def write_matmul(emit: Emitter, op: MatMul, a: Value, b: Value) -> Tensor:
 
 @reads("Gemm")
 def read_gemm(call: Call) -> Value:
-    transposes = bool(call.param("transA")), bool(call.param("transB"))
-    return Gemm(call.param("alpha"), call.param("beta"), *transposes)(*call.operands)
+    a, b, *addends = call.operands
+    alpha, beta = call.param("alpha", 1.0), call.param("beta", 1.0)
+    transpose_a, transpose_b = bool(call.param("transA")), bool(call.param("transB"))
+    if a.rank == 2 and is_float(a.dtype):
+        return Gemm(alpha, beta, transpose_a, transpose_b)(a, b, *addends)
+    call.require.that(b.rank == 2, "a matrix as its second input")
+    y = product(_swapped(a, transpose_a and a.rank > 1), _swapped(b, transpose_b))
+    terms = [(y, alpha), *((expand(addend, y.shape), beta) for addend in addends if beta)]
+    if all(factor == 1 for _, factor in terms):
+        return added(*(term for term, _ in terms))
+    real = a.dtype if is_float(a.dtype) else F64
+    return cast(added(*(cast(term, real) * factor for term, factor in terms)), a.dtype)
+
+
+def _swapped(matrices: Value, wanted: bool) -> Value:
+    return move_axis(matrices, -1, -2) if wanted else matrices
 
 
 @writes(Gemm)
@@ -33,60 +48,13 @@ def write_gemm(emit: Emitter, op: Gemm, *operands: Value) -> Tensor:
     return emit("Gemm", *operands, alpha=op.alpha, beta=op.beta, transA=op.transpose_a, transB=op.transpose_b)
 
 
-@reads("BatchNormalization")
-def read_batch_norm(call: Call) -> Value:
-    if call.param("training_mode") or not call.param("spatial", 1):
-        raise UnsupportedError("in training mode, or with statistics for each position")
-    return BatchNorm(call.param("epsilon"))(*call.operands)
+@reads("Einsum")
+def read_einsum(call: Call) -> Value:
+    return einsum(call.require, call.param("equation"), call.operands)
 
 
-@writes(BatchNorm)
-def write_batch_norm(emit: Emitter, op: BatchNorm, *operands: Value) -> Tensor:
-    return emit("BatchNormalization", *operands, epsilon=op.epsilon)
-
-
-@reads("InstanceNormalization")
-def read_instance_norm(call: Call) -> Value:
-    return InstanceNorm(call.param("epsilon"))(*call.operands)
-
-
-@writes(InstanceNorm)
-def write_instance_norm(emit: Emitter, op: InstanceNorm, *operands: Value) -> Tensor:
-    return emit("InstanceNormalization", *operands, epsilon=op.epsilon)
-
-
-@reads("GroupNormalization")
-def read_group_norm(call: Call) -> Value:
-    x, *parameters = call.operands
-    groups, channels = call.param("num_groups"), x.shape[1]
-    members = call.require.divisible(channels, groups)
-    if call.opset < 21:  # Scale and bias were given for each group.
-        parameters = [
-            reshape(expand(reshape(p, (groups, 1)), (groups, members)), (channels,)) for p in parameters
-        ]
-    return GroupNorm(groups, call.param("epsilon"))(x, *parameters)
-
-
-@writes(GroupNorm)
-def write_group_norm(emit: Emitter, op: GroupNorm, *operands: Value) -> Tensor:
-    if emit.opset < 21:
-        raise NoSpelling
-    return emit("GroupNormalization", *operands, num_groups=op.groups, epsilon=op.epsilon)
-
-
-@reads("LayerNormalization")
-def read_layer_norm(call: Call) -> Results:
-    x, epsilon = call[0], call.param("epsilon")
-    axes = tuple(range(call.axis(x.rank), x.rank))
-    y = LayerNorm(axes, epsilon)(*call.operands)
-    if not (call.wants(1) or call.wants(2)):
-        return y
-    average = mean(widened(x), axes)
-    return y, average, inverse_rms(widened(x) - average, axes, epsilon)
-
-
-@writes(LayerNorm)
-def write_layer_norm(emit: Emitter, op: LayerNorm, x: Value, *parameters: Value) -> Tensor:
-    if op.axes != tuple(range(op.axes[0], x.rank)):
-        raise NoSpelling
-    return emit("LayerNormalization", x, *parameters, axis=op.axes[0], epsilon=op.epsilon)
+@reads("GroupedMatMul")
+def read_grouped_matmul(call: Call) -> Value:
+    weights, groups = _swapped(call[1], call.param("transB")), call[2]
+    y = squeeze(matmul(unsqueeze(call[0], 1, 2), take(weights, groups)), 2)
+    return y + take(call[3], groups) if call.optional(3) else y

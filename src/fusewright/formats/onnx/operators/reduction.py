@@ -2,8 +2,10 @@
 
 from fusewright.formats.onnx.call import Call, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
-from fusewright.ir import Value
-from fusewright.ops.elementwise import maximum, minimum
+from fusewright.ir import Value, dims
+from fusewright.ops.arrays import positions
+from fusewright.ops.elementwise import cast, equal, maximum, minimum
+from fusewright.ops.movement import reshape
 from fusewright.ops.reduction import FOLDS, ArgExtreme, Fold, Reduce, Softmax
 
 KINDS = (*FOLDS, "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
@@ -44,9 +46,21 @@ def write_fold(emit: Emitter, op: Fold, x: Value) -> Value:
 @reads("Softmax", "LogSoftmax")
 def read_softmax(call: Call) -> Value:
     x = call[0]
-    axis = call.axis(x.rank)
-    axes = (axis,) if call.opset >= SINGLE_AXIS_SOFTMAX else tuple(range(axis, x.rank))
-    return Softmax(axes, logarithm=call.op_type == "LogSoftmax")(x)
+    return Softmax(_softmax_axes(call), logarithm=call.op_type == "LogSoftmax")(x)
+
+
+@reads("Hardmax")
+def read_hardmax(call: Call) -> Value:
+    x, axes = call[0], _softmax_axes(call)
+    first, last = axes[0], axes[-1] + 1
+    joined = reshape(x, (*x.shape[:first], dims.product(x.shape[first:last]), *x.shape[last:]))
+    winner = ArgExtreme(maximum, first, keepdims=True, last=False)(joined)
+    return reshape(cast(equal(positions(joined, first), winner), x.dtype), x.shape)
+
+
+def _softmax_axes(call: Call) -> tuple[int, ...]:
+    axis = call.axis(call[0].rank)
+    return (axis,) if call.opset >= SINGLE_AXIS_SOFTMAX else tuple(range(axis, call[0].rank))
 
 
 @writes(Softmax)

@@ -14,15 +14,13 @@ from fusewright.ops.resize import Resize, Stretch, scaled_size
 
 #: The opset that gave Resize its coordinate modes, and sizes in place of scales.
 MODERN = 11
-ATTRIBUTES = dataclasses.fields(Resize)[1:]
+DEFAULTS: dict[str, Any] = {field.name: field.default for field in dataclasses.fields(Resize)[1:]}
 
 
 @reads("Resize", "Upsample")
 def read_resize(call: Call) -> Value:
     x = call[0]
-    attributes = {
-        field.name: type(field.default)(call.param(field.name, field.default)) for field in ATTRIBUTES
-    }  # type: ignore[misc]
+    attributes = {name: type(default)(call.param(name, default)) for name, default in DEFAULTS.items()}
     if call.opset < MODERN:
         attributes.update(coordinate_transformation_mode="asymmetric", nearest_mode="legacy")
         attributes["mode"] = attributes["mode"].replace("bilinear", "linear")
@@ -71,7 +69,7 @@ def write_resize(emit: Emitter, op: Resize, x: Value) -> Tensor:
         stretch.scale and scaled_size(size, stretch.scale) == stretch.size
         for stretch, size in zip(stretches, x.shape)
     )
-    scales = constant([stretch.scale for stretch in stretches] if by_scale else [], F32)
+    scales = constant([stretch.scale or 1 for stretch in stretches] if by_scale else [], F32)
     if emit.opset < MODERN:
         if not by_scale or (op.coordinate_transformation_mode, op.nearest_mode) != ("asymmetric", "legacy"):
             raise NoSpelling
@@ -81,8 +79,8 @@ def write_resize(emit: Emitter, op: Resize, x: Value) -> Tensor:
         raise NoSpelling
     crops = op.coordinate_transformation_mode == "tf_crop_and_resize"
     roi = constant([stretch.region[side] for side in (0, 1) for stretch in stretches if crops], F32)
-    attributes: dict[str, Any] = {
-        f.name: getattr(op, f.name) for f in ATTRIBUTES if getattr(op, f.name) != f.default
+    attributes = {
+        name: getattr(op, name) for name, default in DEFAULTS.items() if getattr(op, name) != default
     }
     optional = emit.opset >= 13
     return emit(

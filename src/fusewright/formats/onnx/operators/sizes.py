@@ -17,7 +17,7 @@ from fusewright.ops.sizes import ReadSizes, Sizes
 @writes(Sizes)
 def write_sizes(emit: Emitter, op: Sizes) -> Tensor:
     if all(isinstance(element, int) for element in op.elements):
-        return emit.constant(np.reshape(op.elements, op.shape), op.dtype)  # type: ignore[arg-type]
+        return emit.constant(op.evaluate())
     tensor = _spell(emit, op.elements, op.shape)
     return (
         tensor if op.dtype == I64 else emit.once("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(op.dtype))

@@ -2,15 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, Literal
 
-from fusewright.formats.onnx.call import Call, Undecided, reads
+from fusewright.formats.onnx.call import Call, Results, Undecided, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Written, writes
-from fusewright.ir import Value
+from fusewright.ir import Dim, Value, dims
+from fusewright.ops.arrays import flat, full, positions, take
 from fusewright.ops.convolution import Conv, Convolution, ConvTranspose
-from fusewright.ops.elementwise import maximum
-from fusewright.ops.movement import transpose
+from fusewright.ops.elementwise import (
+    Arithmetic,
+    absolute,
+    add,
+    bit_and,
+    cast,
+    equal,
+    maximum,
+    minimum,
+    power,
+    sqrt,
+    where,
+)
+from fusewright.ops.functions import is_nan
+from fusewright.ops.movement import expand, narrow, reshape, transpose, unsqueeze
+from fusewright.ops.normalization import widened
 from fusewright.ops.pooling import AveragePool, Pool, Pooling
+from fusewright.ops.reduction import Reduce
+from fusewright.ops.selection import ravel, unravel
+from fusewright.ops.sequential import Scatter
+from fusewright.ops.sizes import Iota
 from fusewright.ops.window import Slide, Windowed, to_channels_first, to_channels_last
 
 
@@ -46,11 +66,74 @@ def read_conv_transpose(call: Call) -> Value:
     )
 
 
-@reads("MaxPool")
-def read_max_pool(call: Call) -> Value:
-    return Pool(read_slides(call, call.param("kernel_shape")), False, bool(call.param("ceil_mode")), maximum)(
-        call[0]
+def window_positions(slides: Sequence[Slide], space: Sequence[Dim], counts: Sequence[Dim]) -> list[Value]:
+    """For each axis, what each tap of each window covers, shaped to broadcast to `[*taps, *windows]`."""
+    rank = len(slides)
+    return [
+        Iota(slide.size, axis, 2 * rank)() * slide.dilation
+        + (Iota(count, rank + axis, 2 * rank)() * slide.stride - slide.padding(size)[0])
+        for axis, (slide, size, count) in enumerate(zip(slides, space, counts, strict=True))
+    ]
+
+
+def _window_offsets(slides: Sequence[Slide], space: Sequence[Dim], counts: Sequence[Dim]) -> Value:
+    """The same as row-major offsets into an image. Padding has the offset just past its end."""
+    covered = window_positions(slides, space, counts)
+    is_inside = reduce(
+        bit_and, ((position >= 0) & (position < size) for position, size in zip(covered, space))
     )
+    return where(is_inside, ravel(covered, tuple(space)), dims.product(space))
+
+
+def _pool(call: Call, combine: Arithmetic) -> Pool:
+    return Pool(read_slides(call, call.param("kernel_shape")), False, bool(call.param("ceil_mode")), combine)
+
+
+@reads("MaxPool")
+def read_max_pool(call: Call) -> Results:
+    x, pool = call[0], _pool(call, maximum)
+    y = pool(x)
+    if not call.wants(1):
+        return y
+    batch, channels, *space = x.shape
+    area, taps = dims.product(space), range(2, x.rank)
+    offsets = _window_offsets(pool.slides, space, y.shape[2:])
+    patches = take(reshape(x, (batch, channels, area)), minimum(offsets, area - 1), 2)
+    is_peak = equal(patches, unsqueeze(y, *taps)) | is_nan(patches)
+    first = Reduce(tuple(taps), "Min", keepdims=False)(where(is_peak, offsets, area))
+    if call.param("storage_order"):
+        first = ravel(unravel(first, tuple(space))[::-1], tuple(reversed(space)))
+    return y, ravel([positions(y, 0), positions(y, 1), first], (batch, channels, area))
+
+
+@reads("MaxUnpool")
+def read_max_unpool(call: Call) -> Value:
+    x, slides = call[0], read_slides(call, call.param("kernel_shape"))
+    batch, channels, *space = x.shape
+    natural = ((n - 1) * s.stride + s.size - sum(s.padding(n)) for s, n in zip(slides, space, strict=True))
+    shape = call.sizes("output_shape") or (batch, channels, *natural)
+    zeros = full((dims.product(shape),), 0, x.dtype)
+    return reshape(Scatter(0)(zeros, flat(call.shaped(call[1], x.shape)), flat(x)), shape)
+
+
+@reads("LpPool", "GlobalLpPool")
+def read_lp_pool(call: Call) -> Value:
+    x, p = widened(call[0]), call.param("p")
+    total = _pool(call, add) if call.op_type == "LpPool" else Reduce(tuple(range(2, x.rank)), "Sum")
+    return cast(sqrt(total(x * x)) if p == 2 else power(total(power(absolute(x), p)), 1 / p), call[0].dtype)
+
+
+@reads("Col2Im")
+def read_col2im(call: Call) -> Value:
+    space, slides = call.sizes("image_shape"), read_slides(call, call.param("block_shape"))
+    batch, rows, _ = call[0].shape
+    counts = [slide.slack(size) // slide.stride + 1 for slide, size in zip(slides, space, strict=True)]
+    offsets, area = flat(_window_offsets(slides, space, counts)), dims.product(space)
+    channels = call.require.divisible(rows, dims.product(slide.size for slide in slides))
+    columns = reshape(call[0], (batch, channels, *offsets.shape))
+    zeros = full((batch, channels, area + 1), 0, columns.dtype)
+    image = Scatter(2, add)(zeros, expand(offsets, columns.shape), columns)
+    return reshape(narrow(image, 2, 0, area), (batch, channels, *space))
 
 
 @reads("AveragePool")

@@ -1,0 +1,74 @@
+"""Puts emitted nodes into a graph, under names that are unique across all of its scopes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+
+import onnx
+
+from fusewright.formats.onnx.declared import declaration
+from fusewright.formats.onnx.emitter import Emitted, Nested, Tensor
+from fusewright.formats.onnx.scopes import nested_graphs, rename
+
+
+def assemble(
+    proto: onnx.GraphProto, nodes: Sequence[Emitted], inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]
+) -> dict[Tensor, str]:
+    """Returns the name of every tensor. The interface keeps its own, by an Identity where one needs two."""
+    names = {tensor: tensor.hint for tensor in inputs}
+    input_names, aliases = set(names.values()), []
+    for name, tensor in outputs.items():
+        if name not in input_names and names.setdefault(tensor, name) != name:
+            alias = Tensor()
+            names[alias] = name
+            aliases.append(Emitted(onnx.NodeProto(op_type="Identity"), [tensor], [alias]))
+    _Assembly(names).add_nodes(proto, [*nodes, *aliases])
+    return names
+
+
+class _Assembly:
+    def __init__(self, names: dict[Tensor, str]) -> None:
+        self._names = names
+        self._unique_name, self._unique_node_name = _uniquifier(set(names.values())), _uniquifier(set())
+
+    def add_nodes(self, proto: onnx.GraphProto, nodes: Sequence[Emitted]) -> None:
+        for emitted in nodes:
+            node = proto.node.add()
+            node.CopyFrom(emitted.proto)
+            node.name = self._unique_node_name(node.name or node.op_type)
+            node.input[:], node.output[:] = map(self._name, emitted.inputs), map(self._name, emitted.outputs)
+            captures = {name: self._name(tensor) for name, tensor in emitted.captures.items()}
+            for graph in nested_graphs(node):
+                rename(graph, captures.__getitem__, self._unique_name)
+            for name, nested in emitted.graphs.items():
+                self._add_graph(node.attribute.add(name=name, type=onnx.AttributeProto.GRAPH), nested)
+
+    def _add_graph(self, attribute: onnx.AttributeProto, nested: Nested) -> None:
+        graph = attribute.g
+        graph.name = attribute.name
+        for interface, tensors in ((graph.input, nested.inputs), (graph.output, nested.outputs)):
+            for tensor, tensor_type in tensors:
+                # No labels: a runtime may take equal ones for equal sizes, across iterations too.
+                interface.add(name=self._name(tensor), type=declaration(tensor_type, lambda dim: None))
+        self.add_nodes(graph, nested.nodes)
+
+    def _name(self, tensor: Tensor | None) -> str:
+        if tensor is None:
+            return ""
+        if tensor not in self._names:
+            self._names[tensor] = self._unique_name(
+                tensor.hint or ("tensor" if tensor.array is None else "constant")
+            )
+        return self._names[tensor]
+
+
+def _uniquifier(taken: set[str]) -> Callable[[str], str]:
+    serial = count(1)
+
+    def unique(hint: str) -> str:
+        name = hint
+        while name in taken:
+            name = f"{hint}_{next(serial)}"
+        taken.add(name)
+        return name
+
+    return unique
