@@ -58,6 +58,13 @@ class Graph:
         )
         return [node for node in ordered if node is not self._return]
 
+    def all_nodes(self) -> Iterator[Node]:
+        """Like `nodes`, with those of nested graphs too."""
+        for node in self.nodes():
+            yield node
+            for inner in node.op.nested:
+                yield from inner.all_nodes()
+
     def replace(self, replacements: Mapping[Value, Value], name: str = "") -> list[Node]:
         """Points the readers of each key at its value, and returns the nodes that this adds.
 

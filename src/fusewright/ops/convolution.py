@@ -101,6 +101,10 @@ class ConvTranspose(Convolution, Composite):
         if bias:
             bias = reshape(bias, (self.groups, 1, weights.shape[1]))
         fits_matmul = self.groups == 1 and all(slide.extent <= slide.stride for slide in self.slides)
+        # Its columns are one line of a window, which must be enough to fill a vector.
+        fits_matmul &= len(self.slides) == 1 or not dims.provably_le(
+            weights.shape[1] * self.slides[-1].stride, 4
+        )
         y = (self._by_matmul if fits_matmul else self._by_convolution)(x, taps, bias)
         for axis, size in enumerate(x.shape[1:-1]):
             y = self._cropped(y, axis, size, bias)

@@ -1,0 +1,103 @@
+"""Matrix products, convolutions and pools as the cores of regions. All are channels-last by now."""
+
+from typing import Protocol
+
+from fusewright.ir import Dim, Node, Shape, Value, dims
+from fusewright.lowering.memory import View
+from fusewright.lowering.region import Bound, Contraction, Core, Taps, Window
+from fusewright.ops.convolution import Conv
+from fusewright.ops.elementwise import add
+from fusewright.ops.movement import replace_at
+from fusewright.ops.pooling import Pool
+from fusewright.ops.window import Slide
+
+#: A convolution over fewer channels than this reads them wherever they lie, if it needs no padding.
+FEW_CHANNELS = 8
+
+
+class Memory(Protocol):
+    def view(self, value: Value) -> View: ...
+
+    def contiguous(self, value: Value) -> View:
+        """Like `view`, of a copy if need be."""
+
+
+def is_depthwise(op: Conv, weights: Value) -> bool:
+    return weights.shape[:2] == (op.groups, 1) and op.groups > 1
+
+
+def domain_of(node: Node) -> Shape:
+    """The shape of the result, except that the groups of a convolution get an axis of their own."""
+    op, shape = node.op, node.output.shape
+    if isinstance(op, Conv) and op.groups > 1 and not is_depthwise(op, node.inputs[1]):
+        return (*shape[:-1], op.groups, dims.floordiv(shape[-1], op.groups))
+    return shape
+
+
+def core_of(node: Node, domain: Shape, memory: Memory) -> Core:
+    if isinstance(node.op, Conv | Pool):
+        assert node.op.channels_last
+        return _sliding(node, node.op, domain, memory)
+    a, b = node.inputs
+    assert b.rank > 1, "a pass gives every product its columns"
+    left, right = memory.view(a), _weights(b, memory)
+    rows = (1,) * (a.rank > 1)
+    data = View(left.buffer, (*a.shape[:-1], 1), (*left.strides[:-1], 0), left.offset)
+    weights = View(
+        right.buffer,
+        replace_at(b.shape, b.rank - 2, *rows),
+        replace_at(right.strides, b.rank - 2, *rows),
+        right.offset,
+    )
+    taps = Taps(a.shape[-1], left.strides[-1], right.strides[-2])
+    return Contraction(a.dtype, data.expanded(domain), weights.expanded(domain), (taps,))
+
+
+def _weights(value: Value, memory: Memory) -> View:
+    return memory.view(value) if value.array is None else View.of_constant(value.array, keep_order=True)
+
+
+def _sliding(node: Node, op: Conv | Pool, domain: Shape, memory: Memory) -> Core:
+    x = node.inputs[0]
+    assert len(node.inputs) <= 2, "a pass makes the bias an addition"
+    bounds = [
+        _bound(axis, slide, x.shape[axis], domain[axis], op) for axis, slide in enumerate(op.slides, start=1)
+    ]
+    per_channel = isinstance(op, Pool) or is_depthwise(op, node.inputs[1])
+    source = memory.view(x)
+    reads_in_place = not per_channel and not any(bounds) and dims.provably_le(x.shape[-1], FEW_CHANNELS)
+    if not (source.has_contiguous_rows or reads_in_place):
+        source = memory.contiguous(x)
+    image, *pixel, channel = source.strides
+    offset = source.offset - sum(bound.before * stride for bound, stride in zip(bounds, pixel) if bound)
+    steps = (image, *(stride * slide.stride for stride, slide in zip(pixel, op.slides)))
+    kernel = _weights(node.inputs[1], memory) if isinstance(op, Conv) else None
+    taps = tuple(
+        Taps(slide.size, stride * slide.dilation, kernel.strides[axis] if kernel else 0, bound)
+        for axis, (slide, stride, bound) in enumerate(zip(op.slides, pixel, bounds), start=2)
+    )
+
+    def weight_view(*strides: Dim) -> View:
+        assert kernel
+        return View(kernel.buffer, domain, (0,) * len(steps) + strides, kernel.offset)
+
+    if per_channel:
+        data, last = View(source.buffer, domain, (*steps, channel), offset), op.slides[-1]
+        weights, combine = (weight_view(kernel.strides[0]), add) if kernel else (None, op.combine)  # type: ignore[union-attr]
+        return Window(x.dtype, data, weights, taps, combine, last.stride, last.dilation)
+    assert kernel
+    depth, (filter_stride, depth_stride) = kernel.shape[1], kernel.strides[:2]
+    grouped = len(domain) > x.rank
+    data = View(source.buffer, domain, (*steps, *[depth * channel] * grouped, 0), offset)
+    weights = weight_view(*[domain[-1] * filter_stride] * grouped, filter_stride)
+    return Contraction(x.dtype, data, weights, (*taps, Taps(depth, channel, depth_stride)))
+
+
+def _bound(axis: int, slide: Slide, size: Dim, positions: Dim, op: Conv | Pool) -> Bound | None:
+    """None if every window lies within the data."""
+    before, after = slide.padding(size)
+    beyond = (positions - 1) * slide.stride + slide.extent - before - size
+    # A pool's last window may start up to a stride later than its padding allows.
+    most_beyond = dims.bounds(after)[1] + (slide.stride - 1) * isinstance(op, Pool)
+    overhang = int(dims.bounds(before)[1]), int(max(min(dims.bounds(beyond)[1], most_beyond), 0))
+    return Bound(axis, slide.stride, slide.dilation, before, size, overhang) if any(overhang) else None

@@ -1,0 +1,148 @@
+"""Decides which values are never stored, but computed inside the region of their readers.
+
+Groups grow from their one result toward the inputs: a node joins when all of its readers are in the
+same group. So no work is done twice, and no group can come to depend on itself.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fusewright.ir import Node, Shape, Value
+from fusewright.ops.convolution import Conv
+from fusewright.ops.elementwise import Elementwise
+from fusewright.ops.indexing import Gather, GatherElements
+from fusewright.ops.matmul import MatMul
+from fusewright.ops.padding import Pad
+from fusewright.ops.pooling import Pool
+from fusewright.ops.reduction import Fold
+from fusewright.ops.sizes import Iota, Sizes
+
+CORES = Conv | MatMul | Pool
+MAPS = Elementwise | Gather | GatherElements | Pad | Iota | Sizes
+FUSIBLE = CORES | MAPS | Fold
+
+#: Bounds the size of a kernel, and the depth of recursion over its terms.
+MAX_NODES = 64
+#: Arithmetic on positions and sizes alone is repeated in each reader, up to this many operators.
+MAX_REPEATED = 4
+
+
+@dataclass
+class Group:
+    """The nodes of one region, from its result back."""
+
+    nodes: list[Node]
+    core: Node | None = None
+    #: One of its reductions. They all have the same input shape and axes.
+    fold: Node | None = None
+    #: The nodes that are computed at the region's own point, not at one that an index leads to.
+    aligned: set[Node] = field(default_factory=set)
+
+
+class Fusion:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        """`nodes` are in order, and are those of a graph that regions may compute."""
+        self.groups: dict[Node, Group] = {}
+        self._repeated: dict[Value, int] = {}
+        self._follows_core: set[Value] = set()
+        self._follows_fold: set[Value] = set()
+        for node in nodes:
+            self._trace(node)
+        for node in reversed(nodes):
+            if node.output not in self._repeated:
+                self._place(node)
+
+    def is_repeated(self, value: Value) -> bool:
+        """Whether each region that needs the value computes it for itself."""
+        return value in self._repeated
+
+    def is_root(self, node: Node) -> bool:
+        return node in self.groups and self.groups[node].nodes[0] is node
+
+    def _trace(self, node: Node) -> None:
+        value, op = node.output, node.op
+        if isinstance(op, Iota | Sizes):
+            self._repeated[value] = 0
+        elif isinstance(op, CORES):
+            self._follows_core.add(value)
+        elif isinstance(op, Fold):
+            self._follows_fold.add(value)
+        elif isinstance(op, Elementwise):
+            operands = [operand for operand in node.inputs if operand.scalar is None]
+            cost = 1 + sum(self._repeated.get(operand, MAX_REPEATED) for operand in operands)
+            if cost <= MAX_REPEATED:
+                self._repeated[value] = cost
+            alike = [operand for operand in operands if operand.shape == value.shape]
+            if self._follows_fold.intersection(alike):
+                self._follows_fold.add(value)
+            elif self._follows_core.intersection(alike) and not self._follows_fold.intersection(operands):
+                self._follows_core.add(value)
+
+    def _place(self, node: Node) -> None:
+        readers = node.output.readers
+        group = self.groups.get(readers[0]) if readers else None
+        aligned = group is not None and all(
+            reader in group.aligned and isinstance(reader.op, Elementwise | Fold) for reader in readers
+        )
+        if (
+            group
+            and all(self.groups.get(reader) is group for reader in readers)
+            and self._joins(node, group, aligned)
+        ):
+            group.nodes.append(node)
+        else:
+            group, aligned = Group([node]), True
+        self.groups[node] = group
+        if aligned and not _may_broadcast(node.output, group):
+            group.aligned.add(node)
+        if isinstance(node.op, CORES):
+            group.core = node
+        elif isinstance(node.op, Fold):
+            group.fold = node
+
+    def _joins(self, node: Node, group: Group, aligned: bool) -> bool:
+        value, root = node.output, group.nodes[0].output
+        if len(group.nodes) >= MAX_NODES or not all(self._absorbs(*use, value) for use in value.uses):
+            return False
+        if isinstance(node.op, CORES):
+            return aligned and not group.core and not group.fold and value.shape == root.shape
+        if isinstance(node.op, Fold):
+            return aligned and not group.core and _folds_alike(node, group)
+        if value in self._follows_core:  # An epilogue costs less there than in another kind of kernel.
+            return aligned and not group.fold and value.shape == root.shape
+        return True
+
+    def _absorbs(self, reader: Node, position: int, value: Value) -> bool:
+        """Whether computing the value inside this reader would compute each element about once."""
+        match reader.op:
+            case Elementwise():
+                return value in self._follows_fold or not _grows(value.shape, reader.output.shape)
+            case Fold():
+                return True
+            case Gather() if position == 0:
+                return isinstance(value.op, Gather)
+            case Gather() | GatherElements():
+                return position == 1 and value.type.size == reader.output.type.size
+        return False
+
+
+def _grows(shape: Shape, target: Shape) -> bool:
+    aligned = (1,) * (len(target) - len(shape)) + shape
+    return any(size == 1 and wanted != 1 for size, wanted in zip(aligned, target))
+
+
+def _may_broadcast(value: Value, group: Group) -> bool:
+    """Whether only the run can tell if the value spans the region."""
+    domain = (group.fold.inputs[0] if group.fold else group.nodes[0].output).shape
+    return value.rank != len(domain) or any(
+        1 not in pair and pair[0] != pair[1] for pair in zip(value.shape, domain)
+    )
+
+
+def _folds_alike(node: Node, group: Group) -> bool:
+    assert isinstance(node.op, Fold)
+    domain, root = node.inputs[0].shape, group.nodes[0].output.shape
+    if group.fold:
+        assert isinstance(group.fold.op, Fold)
+        return (domain, node.op.axes) == (group.fold.inputs[0].shape, group.fold.op.axes)
+    return root in (domain, node.output.shape)

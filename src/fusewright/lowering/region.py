@@ -1,0 +1,258 @@
+"""A fused region: for each point of a domain, a graph of scalar terms gives one element of the output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from fusewright.ir import Dim, DType, Shape, dims
+from fusewright.lowering.memory import View
+from fusewright.ops.elementwise import Arithmetic, Elementwise
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    dtype: DType
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return ()
+
+    @property
+    def views(self) -> Sequence[View]:
+        """What the term reads. Each view has the shape of the domain, and so is an index map."""
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Term):
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Term):
+    dim: Dim
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Term):
+    """The coordinate along one axis of the domain."""
+
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Term):
+    view: View
+    #: Terms that move the address further, each with its stride.
+    lookups: tuple[tuple[Term, Dim], ...] = ()
+    #: Where this is false, nothing is read and the value is unspecified.
+    guard: Term | None = None
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return [*(term for term, _ in self.lookups), *([self.guard] if self.guard else [])]
+
+    @property
+    def views(self) -> Sequence[View]:
+        return (self.view,)
+
+
+@dataclass(frozen=True, eq=False)
+class Checked(Term):
+    """An index that came from data, counted from the start. One out of range fails the run."""
+
+    index: Term
+    extent: Dim
+    #: The node to blame.
+    origin: str
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return (self.index,)
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Term):
+    op: Elementwise
+    arguments: tuple[Term, ...]
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return self.arguments
+
+
+@dataclass(frozen=True, eq=False)
+class Total(Term):
+    """A term combined over the region's reduced axes."""
+
+    combine: Arithmetic
+    term: Term
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return (self.term,)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A tap counts where `0 <= index[axis] * stride + tap * dilation - before < extent`."""
+
+    axis: int
+    stride: int
+    dilation: int
+    before: Dim
+    extent: Dim
+    #: The most that any window reaches past either end.
+    overhang: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Taps:
+    """One axis that a core sums over, and how it steps through the data and the weights."""
+
+    count: Dim
+    data_stride: Dim
+    weight_stride: Dim
+    bound: Bound | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Core(Term):
+    """The costly part of a region, of which it has at most one. The other terms are its epilogue."""
+
+    data: View
+    weights: View | None
+    taps: tuple[Taps, ...]
+
+    @property
+    def views(self) -> Sequence[View]:
+        return (self.data, self.weights) if self.weights else (self.data,)
+
+    @property
+    def depth(self) -> Dim:
+        return dims.product(taps.count for taps in self.taps)
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction(Core):
+    """A sum of products in which all points along the last axis share their data: matmul, convolution."""
+
+    weights: View
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Core):
+    """Each point along the last axis has data of its own: pooling, and depthwise convolution.
+
+    The taps are those of the axes between the first and the last, in order.
+    """
+
+    combine: Arithmetic
+    #: The stride and the dilation along the last of those axes.
+    stride: int
+    dilation: int
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Consecutive axes of a domain that can be walked as one, with the strides of the last, `inner`."""
+
+    size: Dim
+    inner: int
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    #: Has the shape of the domain. A region that reduces may have stride 0 along the reduced axes.
+    output: View
+    result: Term
+    reduced: tuple[int, ...] = ()
+    #: The node that gives the output, and the operators fused here.
+    name: str = ""
+    operators: tuple[str, ...] = ("Copy",)
+
+    @classmethod
+    def copy(cls, source: View, destination: View, name: str = "") -> Region:
+        return cls(destination, Load(source.buffer.dtype, source), name=name)
+
+    @property
+    def domain(self) -> Shape:
+        return self.output.shape
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return list(walk([self.result]))
+
+    @property
+    def core(self) -> Core | None:
+        return next((term for term in self.terms if isinstance(term, Core)), None)
+
+    @property
+    def inputs(self) -> list[View]:
+        return [view for term in self.terms for view in term.views]
+
+    @property
+    def epilogue_views(self) -> list[View]:
+        return [self.output, *(term.view for term in self.terms if isinstance(term, Load))]
+
+    @property
+    def indexed_axes(self) -> set[int]:
+        return {term.axis for term in self.terms if isinstance(term, Index)}
+
+    @property
+    def traffic(self) -> Dim:
+        """About how many bytes are read and written, counting each once."""
+        counts = [(view, _reach(view)) for view in self.epilogue_views]
+        if core := self.core:
+            channels = core.taps[-1].count if isinstance(core, Contraction) else 1
+            counts.append((core.data, _reach(core.data) * channels))
+            counts += [(core.weights, _reach(core.weights) * core.depth)] if core.weights else []
+        return sum(count * view.buffer.dtype.itemsize for view, count in counts)
+
+    def with_core(self, core: Core) -> Region:
+        """The same epilogue on another core."""
+        new: dict[Any, Any] = {self.core: core}
+
+        def renewed(field: Any) -> Any:
+            return tuple(map(renewed, field)) if isinstance(field, tuple) else new.get(field, field)
+
+        for term in self.terms:
+            if any(operand in new for operand in term.operands):
+                new[term] = replace(term, **{name: renewed(field) for name, field in vars(term).items()})
+        return replace(self, result=new[self.result])
+
+
+def _reach(view: View) -> Dim:
+    return dims.product(size for size, stride in zip(view.shape, view.strides) if stride != 0)
+
+
+def walk(roots: Iterable[Term], seen: set[Term] | None = None) -> Iterator[Term]:
+    """Each term once, after its operands. Fusion bounds the depth."""
+    seen = set() if seen is None else seen
+    for term in roots:
+        if term not in seen:
+            seen.add(term)
+            yield from walk(term.operands, seen)
+            yield term
+
+
+def merge_axes(axes: Iterable[int], views: Sequence[View], apart: Iterable[int] = ()) -> list[Axis]:
+    """Drops the axes of size 1, and joins neighbours that every view steps through evenly."""
+    merged: list[Axis] = []
+    separate = set(apart)
+    for axis in axes:
+        if (size := views[0].shape[axis]) == 1:
+            continue
+        outer = merged[-1].inner if merged else None
+        if (
+            outer is not None
+            and not separate & {outer, axis}
+            and all(view.strides[outer] == view.strides[axis] * size for view in views)
+        ):
+            merged[-1] = Axis(merged[-1].size * size, axis)
+        else:
+            merged.append(Axis(size, axis))
+    return merged

@@ -1,0 +1,109 @@
+"""Brings convolutions and products into the forms that fused kernels are best at."""
+
+from dataclasses import replace
+
+from fusewright.ir import Node, Value, constant, dims
+from fusewright.ir.types import working_type
+from fusewright.ops.convolution import Conv
+from fusewright.ops.elementwise import Elementwise, add, cast
+from fusewright.ops.matmul import MatMul, matmul
+from fusewright.ops.movement import Reshape, expand, reshape, unsqueeze
+from fusewright.ops.padding import Pad
+from fusewright.ops.reduction import Fold
+from fusewright.rewrite import Pass, Proposal, op, var
+
+pad_thin_inputs = Pass("pad_thin_inputs", "Pads the input of a convolution over few channels beforehand.")
+expose_epilogues = Pass(
+    "expose_epilogues",
+    "Puts biases, residuals and activations directly behind the product that they can fuse with.",
+)
+
+X, W = var("x"), var("weights")
+
+#: Below this many channels, testing each tap for padding costs more than the tap's arithmetic.
+FEW_CHANNELS = 8
+
+
+@pad_thin_inputs.rule(op(Conv, name="conv"))
+def pad_before_thin_conv(node: Node, conv: Conv) -> Proposal:
+    x, weights, *bias = node.inputs
+    is_depthwise = conv.groups > 1 and weights.shape[1] == 1
+    if conv.channels_last or is_depthwise or not dims.provably_le(weights.shape[1] + 1, FEW_CHANNELS):
+        return None
+    before, after = zip(
+        (0, 0), (0, 0), *(slide.padding(size) for slide, size in zip(conv.slides, x.shape[2:]))
+    )
+    if set(before + after) == {0}:
+        return None
+    unpadded = replace(conv, slides=tuple(replace(slide, pads=(0, 0)) for slide in conv.slides))
+    return reshape(unpadded(Pad(before, after)(x, constant(0, x.dtype)), weights, *bias), node.output.shape)
+
+
+@expose_epilogues.rule(op(Conv, X, W, var("bias"), name="conv"))
+def bias_as_addition(conv: Conv, x: Value, weights: Value, bias: Value) -> Proposal:
+    return conv(x, weights) + bias if conv.channels_last else None
+
+
+@expose_epilogues.rule(op(Conv, X, W, name="conv"))
+def repeat_depthwise_input(root: Value, conv: Conv, x: Value, weights: Value) -> Proposal:
+    """Several filters for each channel are one filter for each of several copies of it."""
+    filters = weights.shape[0]
+    if not conv.channels_last or weights.shape[1] != 1 or not isinstance(filters, int):
+        return None
+    if conv.groups == 1 or not conv.groups < filters < conv.groups * FEW_CHANNELS:
+        return None
+    copies = expand(unsqueeze(x, -1), (*x.shape, filters // conv.groups))
+    return replace(conv, groups=filters)(reshape(copies, (*x.shape[:-1], filters)), weights)
+
+
+@expose_epilogues.rule(op(matmul, X, W))
+def single_column(root: Value, x: Value, weights: Value) -> Proposal:
+    """With one column to a product, the lanes are better spent along the sum."""
+    if weights.rank > 1 and weights.shape[-1] != 1:
+        return None
+    if weights.rank > 1:
+        weights = reshape(weights, (*weights.shape[:-2], 1, weights.shape[-2]))
+    wide = working_type(x.dtype)
+    products = cast(x, wide) * cast(weights, wide)
+    return reshape(cast(Fold((products.rank - 1,), add)(products), x.dtype), root.shape)
+
+
+@expose_epilogues.rule(op(Elementwise))
+def elementwise_before_reshape(node: Node, root: Value) -> Proposal:
+    """Carries a reshape past the arithmetic that follows a product, so that it does not come between them."""
+    for reshaped in node.inputs:
+        if not isinstance(reshaped.op, Reshape) or reshaped.shape != root.shape or len(reshaped.readers) > 1:
+            continue
+        (source,) = reshaped.operands
+        if len(source.uses) == 1 and _ends_epilogue(source):
+            operands = [
+                source if value is reshaped else _before_reshape(value, root, source) for value in node.inputs
+            ]
+            if all(operands):
+                return reshape(node.op(*filter(None, operands)), root.shape)
+    return None
+
+
+def _ends_epilogue(value: Value, depth: int = 8) -> bool:
+    if isinstance(value.op, Conv | MatMul):
+        return True
+    sources = (operand for operand in value.operands if operand.shape == value.shape)
+    return (
+        depth > 0 and isinstance(value.op, Elementwise) and any(_ends_epilogue(s, depth - 1) for s in sources)
+    )
+
+
+def _before_reshape(operand: Value, result: Value, source: Value) -> Value | None:
+    """The operand, as it lines up with `source`: where that takes no copy, or a small one of a constant."""
+    if operand.type.size == 1:
+        return reshape(operand, ())
+    if operand.shape == result.shape:
+        return reshape(operand, source.shape)
+    if operand.type.size != result.shape[-1] or operand.shape[-1] != result.shape[-1] or not source.rank:
+        return None
+    repeats = dims.exact_quotient(source.shape[-1], result.shape[-1])
+    if repeats == 1 or (isinstance(repeats, int) and operand.array is not None):
+        return reshape(
+            expand(reshape(operand, result.shape[-1:]), (repeats, result.shape[-1])), source.shape[-1:]
+        )
+    return None
