@@ -14,8 +14,14 @@ class TensorSpec:
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
 
+    @property
+    def is_tensor(self) -> bool:
+        """False for a sequence, a map or an optional value, and for a tensor of unknown rank."""
+        return self.dtype.itemsize > 0
+
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+        described = f"{self.dtype}[{', '.join(map(str, self.shape))}]" if self.is_tensor else "any"
+        return f"{self.name}: {described}"
 
 
 @dataclass(frozen=True)

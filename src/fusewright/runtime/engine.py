@@ -1,0 +1,119 @@
+"""The compiled model that users hold."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fusewright.errors import InputError
+from fusewright.runtime.executable import Executable
+from fusewright.runtime.inputs import check_names
+from fusewright.runtime.interface import Step, StepProfile, TensorSpec
+from fusewright.runtime.machine import available_processors, chosen_isa
+from fusewright.runtime.pool import MAX_THREADS
+from fusewright.runtime.program import Program
+
+#: How many specialised programs an engine keeps.
+MAX_VARIANTS = 32
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A model's interface, and how to get a program for it.
+
+    Most models have one program. One whose inputs decide its structure has a program for each
+    structure, which is compiled on first use.
+    """
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    #: The inputs that have a stored value, and so may be left out.
+    optional: frozenset[str]
+    #: What about each input decides the structure: "ndim", "shape" or "value".
+    decisive: Mapping[str, str]
+    #: Compiles for the decisive inputs and the optional ones that are given.
+    build: Callable[[Mapping[str, Any]], Program]
+
+
+class Engine:
+    """A compiled model. It holds no state between calls, and may be called from several threads at once."""
+
+    def __init__(self, blueprint: Blueprint, threads: int | None = None, seed: int | None = None) -> None:
+        if threads is not None and not (
+            isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS
+        ):
+            raise InputError(f"threads must be None or a number from 1 to {MAX_THREADS}, not {threads!r}")
+        self.inputs, self.outputs = blueprint.inputs, blueprint.outputs
+        self.threads = int(threads or min(available_processors(), MAX_THREADS))
+        self._blueprint, self._seed = blueprint, seed
+        self._names = {spec.name for spec in self.inputs}
+        self._variants: dict[Hashable, Executable] = {}
+        self._building = threading.Lock()
+        self._usual = None if blueprint.decisive else self._variant({})
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns a fresh array for each output, by name, in the model's order."""
+        if self._usual and type(inputs) is dict and inputs.keys() == self._names:
+            return self._usual.run(inputs)
+        return self._executable(inputs).run(inputs)
+
+    def profile(self, inputs: Mapping[str, Any], repeat: int = 20) -> list[StepProfile]:
+        """Runs `repeat` times, and returns the median time of each step."""
+        return self._executable(inputs).profile(inputs, repeat)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The kernel launches and host steps, in order. Empty until the structure is decided."""
+        return tuple(program.steps) if (program := self._program) else ()
+
+    @property
+    def rewrites(self) -> Mapping[str, int]:
+        """How often each rule fired."""
+        return program.rewrites if (program := self._program) else {}
+
+    @property
+    def isa(self) -> str:
+        return program.isa if (program := self._program) else chosen_isa()
+
+    @property
+    def _program(self) -> Program | None:
+        latest = self._usual or next(reversed(self._variants.values()), None)
+        return latest.program if latest else None
+
+    def _executable(self, inputs: Mapping[str, Any]) -> Executable:
+        blueprint = self._blueprint
+        check_names(inputs, self.inputs, blueprint.optional)
+        return self._variant(
+            {n: x for n, x in inputs.items() if n in blueprint.optional or n in blueprint.decisive}
+        )
+
+    def _variant(self, given: Mapping[str, Any]) -> Executable:
+        key = frozenset(
+            (name, _trait(value, self._blueprint.decisive.get(name))) for name, value in given.items()
+        )
+        if (executable := self._variants.get(key)) is None:
+            with self._building:
+                executable = self._variants.get(key) or Executable(
+                    self._blueprint.build(given), self.threads, self._seed
+                )
+                self._variants = dict([*self._variants.items(), (key, executable)][-MAX_VARIANTS:])
+        return executable
+
+
+def _trait(value: Any, decisive: str | None) -> Hashable:
+    if decisive is None:
+        return None
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"an input is not an array: {error}") from None
+    return (
+        array.dtype,
+        array.ndim,
+        decisive != "ndim" and array.shape,
+        decisive == "value" and repr(array.tolist()),
+    )

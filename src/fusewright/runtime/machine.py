@@ -1,0 +1,73 @@
+"""What this process may use of the machine that it runs on."""
+
+import math
+import mmap
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import numpy as np
+import numpy.typing as npt
+
+from fusewright.errors import InputError, UnsupportedError
+
+_X86_64_V3 = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+#: The features that each instruction set needs, best first.
+ISA_FEATURES: Mapping[str, tuple[str, ...]] = {
+    "avx512": (*_X86_64_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    "avx2": _X86_64_V3,
+}
+HUGE_PAGE = 2 << 20
+
+
+def available_isas() -> list[str]:
+    features = llvm.get_host_cpu_features()
+    return [name for name, needed in ISA_FEATURES.items() if all(map(features.get, needed))]
+
+
+def chosen_isa() -> str:
+    """The best instruction set that this processor has, unless `FUSEWRIGHT_ISA` names another."""
+    available = available_isas()
+    if not available:
+        raise UnsupportedError(f"this processor has none of the instruction sets {', '.join(ISA_FEATURES)}")
+    name = os.environ.get("FUSEWRIGHT_ISA") or available[0]
+    if name not in available:
+        raise InputError(
+            f"FUSEWRIGHT_ISA is {name!r}, but this processor runs only {' and '.join(available)}"
+        )
+    return name
+
+
+def available_processors() -> int:
+    """Within the affinity mask and the container's quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(min([count, *_cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))]), 1)
+
+
+def _cgroup_quotas(membership: Path, root: Path) -> list[int]:
+    groups = [Path(line.split(":", 2)[2].lstrip("/")) for line in _read(membership).splitlines()]
+    folders = {folder for group in groups for folder in (group, *group.parents)}
+    limits = [_read(root / folder / "cpu.max").split() for folder in folders]
+    limits += [
+        [_read(root / "cpu" / f / f"cpu.cfs_{name}_us") for name in ("quota", "period")] for f in folders
+    ]
+    return [
+        math.ceil(int(limit[0]) / int(limit[1])) for limit in limits if limit and limit[0].strip().isdigit()
+    ]
+
+
+def _read(path: Path) -> str:
+    return path.read_text() if os.access(path, os.R_OK) else ""
+
+
+def allocate_pages(size: int) -> npt.NDArray[np.uint8]:
+    """Zeroed memory that goes back to the system with the array, in huge pages where it is large."""
+    if size < HUGE_PAGE // 4:
+        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
+    pages = mmap.mmap(-1, size + 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
+    memory = np.frombuffer(pages, np.uint8)
+    if hasattr(mmap, "MADV_HUGEPAGE") and Path("/sys/kernel/mm/transparent_hugepage").exists():
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    start = -memory.ctypes.data % HUGE_PAGE
+    return memory[start : start + size]

@@ -1,0 +1,76 @@
+"""The process's one pool of worker threads, and the generated code that they and every engine share.
+
+A worker is a daemon thread that enters generated code once and stays there, without the GIL.
+"""
+
+import ctypes
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from fusewright.runtime.abi import LINE, Lane, Pool
+from fusewright.runtime.loader import MachineCode
+from fusewright.runtime.machine import allocate_pages, available_processors
+
+MAX_THREADS = 1024
+_WORD = ctypes.c_int64
+
+
+def python_function(name: str) -> int:
+    """The address of a function of Python's C API."""
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+
+
+def _immortal(item: Any) -> Any:
+    """Workers may still be spinning while the interpreter shuts down and frees its globals."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
+    return item
+
+
+class ThreadPool:
+    _shared: "ThreadPool | None" = None
+    _lock = threading.Lock()
+
+    def __init__(self, support: bytes) -> None:
+        self.code: MachineCode = _immortal(MachineCode([support]))
+        self._words = _immortal(allocate_pages((Pool.LANES + MAX_THREADS * LINE) * 8).view(np.int64))
+        self.address: int = self._words.ctypes.data
+        #: Keeps the GIL, which generated code releases itself, and raises what a signal handler has raised.
+        self.run = ctypes.PYFUNCTYPE(_WORD, _WORD)(self.code.address("run"))
+        self.clock = ctypes.PYFUNCTYPE(_WORD)(self.code.address("clock"))
+        self.threads: int
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    @classmethod
+    def shared(cls, support: bytes) -> "ThreadPool":
+        with cls._lock:
+            cls._shared = cls._shared or cls(support)
+            return cls._shared
+
+    def grow(self, threads: int) -> None:
+        """Starts workers until there are `threads`, counting the caller."""
+        new_lock = ctypes.PYFUNCTYPE(_WORD)(python_function("PyThread_allocate_lock"))
+        acquire = ctypes.PYFUNCTYPE(ctypes.c_int, _WORD, ctypes.c_int)(
+            python_function("PyThread_acquire_lock")
+        )
+        serve = ctypes.CFUNCTYPE(_WORD, _WORD, _WORD)(self.code.address("serve"))
+        with self._lock:
+            for number in range(self.threads, threads):
+                lock = self._words[Pool.LANES + number * LINE + Lane.LOCK] = new_lock()
+                acquire(lock, 1)  # Held from the start, so that the worker sleeps by acquiring it.
+                name = f"fusewright-{number}"
+                threading.Thread(target=serve, args=(self.address, number), name=name, daemon=True).start()
+                self.threads = number + 1
+
+    def _reset(self) -> None:
+        """A child of `fork` has none of its parent's threads."""
+        ThreadPool._lock = threading.Lock()
+        self.threads = 1
+        self._words[: Pool.LANES + MAX_THREADS * LINE] = 0
+        self._words[Pool.PROCESSORS] = available_processors()
+        self._words[Pool.ACQUIRE_LOCK] = python_function("PyThread_acquire_lock")
+        self._words[Pool.RELEASE_LOCK] = python_function("PyThread_release_lock")
