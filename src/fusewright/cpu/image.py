@@ -1,0 +1,48 @@
+"""What a program holds besides code: the template of its context, its weights, and its messages."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import numpy.typing as npt
+
+from fusewright.cpu.kernels.kernel import CACHE_LINE
+from fusewright.lowering.memory import Buffer
+from fusewright.runtime.abi import Status
+from fusewright.runtime.machine import allocate_pages
+
+
+class Image:
+    def __init__(self) -> None:
+        self.words: list[int] = []
+        self.kernel_words: dict[str, list[int]] = defaultdict(list)
+        self.context_words: list[int] = []
+        self.weight_words: list[int] = []
+        self.messages: dict[str, int] = {}
+        self._offsets: dict[Buffer, int] = {}
+        self._weight_bytes = 0
+
+    def add_words(self, values: Iterable[int]) -> int:
+        """Returns the position of the first."""
+        start = len(self.words)
+        self.words += values
+        return start
+
+    def status(self, message: str) -> int:
+        return self.messages.setdefault(message, Status.FIRST_MESSAGE + len(self.messages))
+
+    def point_at(self, word: int, constant: Buffer, offset: int = 0) -> None:
+        """Weights lie in the order of first use, so that prefetching past the end of one fetches the next."""
+        assert constant.data is not None
+        if constant not in self._offsets:
+            self._offsets[constant] = self._weight_bytes
+            self._weight_bytes += -(-max(constant.data.nbytes, 1) // CACHE_LINE) * CACHE_LINE
+        self.words[word] = self._offsets[constant] + offset * constant.dtype.itemsize
+        self.weight_words.append(word)
+
+    def weights(self) -> npt.NDArray[np.uint8]:
+        memory = allocate_pages(self._weight_bytes)
+        for buffer, offset in self._offsets.items():
+            assert buffer.data is not None
+            memory[offset : offset + buffer.data.nbytes].view(buffer.dtype)[:] = buffer.data
+        return memory

@@ -1,0 +1,84 @@
+"""Instruction sets, as kernel generators see them. No other module names an intrinsic of one processor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fusewright.ir import DType
+
+
+@dataclass(frozen=True)
+class FloatControl:
+    """The register that says whether subnormals are flushed."""
+
+    read: str
+    write: str
+    #: Whether the two intrinsics take the address of the value, not the value.
+    through_memory: bool
+    flush_bits: int
+
+
+@dataclass(frozen=True)
+class Isa:
+    name: str
+    triple: str = field(repr=False)
+    #: LLVM's names for the baseline processor and for the features beyond it.
+    cpu: str = field(repr=False)
+    features: str = field(repr=False)
+    vector_bytes: int
+    registers: int
+    #: The narrowest element that a load or store can mask.
+    masked_bytes: int
+    #: Whether a masked store is as fast as a plain one.
+    fast_masked_stores: bool
+    #: What a core of this class has at the least, or commonly.
+    l1_bytes: int
+    l2_bytes: int
+    float_control: FloatControl = field(repr=False)
+    #: How inline assembly asks for a vector register. Empty if a vector takes several.
+    vector_constraint: str = field(repr=False)
+    #: Instructions that relax a spinning core, and that give a 64-bit count of ticks.
+    pause: str = field(repr=False)
+    clock: str = field(repr=False)
+    ticks_per_ms: int = field(repr=False)
+
+    def lanes(self, dtype: DType) -> int:
+        """Narrow elements are widened in registers, so they come no more to a vector than floats do."""
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+
+_MXCSR = FloatControl("llvm.x86.sse.stmxcsr", "llvm.x86.sse.ldmxcsr", through_memory=True, flush_bits=0x8040)
+_X86 = {
+    "triple": "x86_64-unknown-linux-gnu",
+    "float_control": _MXCSR,
+    "vector_constraint": "v",
+    "pause": "call void @llvm.x86.sse2.pause()",
+    "clock": "call i64 @llvm.readcyclecounter()",
+    "ticks_per_ms": 2_500_000,
+}
+
+AVX2 = Isa(
+    "avx2",
+    cpu="x86-64-v3",
+    features="",
+    vector_bytes=32,
+    registers=16,
+    masked_bytes=4,
+    fast_masked_stores=False,
+    l1_bytes=32 << 10,
+    l2_bytes=512 << 10,
+    **_X86,  # type: ignore[arg-type]
+)
+AVX512 = Isa(
+    "avx512",
+    cpu="x86-64-v4",
+    features="-prefer-256-bit",
+    vector_bytes=64,
+    registers=32,
+    masked_bytes=1,
+    fast_masked_stores=True,
+    l1_bytes=32 << 10,
+    l2_bytes=1 << 20,
+    **_X86,  # type: ignore[arg-type]
+)
+
+ISAS: Mapping[str, Isa] = {isa.name: isa for isa in (AVX512, AVX2)}

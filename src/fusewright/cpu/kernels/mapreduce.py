@@ -1,0 +1,157 @@
+"""Any region without a core: elementwise work, gathers, pads and copies, around any number of reductions."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial, reduce
+
+from fusewright.cpu.kernels import scalars
+from fusewright.cpu.kernels.kernel import Kernel, Launch, Options, Vectors, strips
+from fusewright.cpu.kernels.terms import Point, Terms
+from fusewright.cpu.lang import minimum, select
+from fusewright.cpu.lang.memory import register_type
+from fusewright.ir import Dim, dims
+from fusewright.lowering.region import Axis, Index, Load, Region, Term, Total, merge_axes, walk
+from fusewright.ops.reduction import identity
+
+#: The elements of a long axis that make one unit of work.
+CHUNK = 2048
+#: Independent chains hide the latency of a reduction's additions.
+STREAMS = 4
+#: Above this many instructions a body hides that latency by itself.
+HEAVY = 24
+
+
+def map_reduce(region: Region, options: Options) -> Launch:
+    return _MapReduce(region, options).generate()
+
+
+class _MapReduce:
+    def __init__(self, region: Region, options: Options) -> None:
+        self.region, self.k = region, Kernel(options)
+        self.terms = Terms(self.k, region)
+        self.totals = [term for term in region.terms if isinstance(term, Total)]
+        views, apart = region.epilogue_views, region.indexed_axes
+        self.kept = merge_axes(
+            (a for a in range(len(region.domain)) if a not in region.reduced), views, apart
+        )
+        self.reduced = merge_axes(region.reduced, views, apart)
+        stored = [term.dtype for term in region.terms if isinstance(term, Load)] + [region.result.dtype]
+        self.width = max(map(options.isa.lanes, stored))
+        self.vector = min(reversed(self.kept + self.reduced), key=self._cost_along, default=None)
+        self.streams = 1 if not self.totals else STREAMS if self.terms.cost < HEAVY else 2
+
+    def generate(self) -> Launch:
+        units = self._across_kept() if self.vector in self.kept else self._one_at_a_time()
+        self.terms.report_faults()
+        points = dims.product(self.region.domain)
+        cycles = dims.ceildiv(points, self.width) * (self.terms.cost // 2 + 2 + len(self.totals))
+        return self.k.launch("map-reduce", units, cycles, points * (self.terms.cost - 1))
+
+    def _cost_along(self, axis: Axis) -> float:
+        """The instructions for each element, were the lanes to run along `axis`."""
+        accesses = [(self.region.output, axis in self.reduced and self._writes_once)]
+        for load in (term for term in self.region.terms if isinstance(term, Load)):
+            accesses.append((load.view, False))
+            if any(_varies(lookup, axis.inner) for lookup, _ in load.lookups):
+                accesses += [(self.region.output, False)] * self.width
+        scattered = sum(
+            self.width * (2 if view is self.region.output else 1)
+            for view, skipped in accesses
+            if not skipped and abs(self.k.estimate(view.strides[axis.inner])) > 1
+        )
+        size = max(self.k.estimate(axis.size), 1)
+        vectors = -(-size // self.width)
+        across = 6 * len(self.totals) if axis in self.reduced else 0
+        return ((self.terms.cost + len(accesses) + scattered) * vectors + across) / size
+
+    @property
+    def _writes_once(self) -> bool:
+        """Whether the output has one element for each whole reduction."""
+        return all(self.region.output.strides[axis.inner] == 0 for axis in self.reduced)
+
+    def _across_kept(self) -> Dim:
+        """The lanes are independent points, and each unit is a stretch of them."""
+        k, axis = self.k, self.vector
+        assert axis is not None
+        outer = [other for other in self.kept if other is not axis]
+        vectors = Vectors(k, axis.size, self.width)
+        streams = (
+            min(self.streams, max(k.estimate(vectors.count), 1))
+            if vectors.is_exact or vectors.overlaps
+            else 1
+        )
+        stretch = streams * self.width if self.totals else CHUNK
+        chunks = (
+            dims.ceildiv(axis.size, stretch)
+            if self.totals or k.estimate(axis.size) > CHUNK or not outer
+            else 1
+        )
+        sizes = [k.size(other.size) for other in outer] + [k.size(chunks)] * (chunks != 1)
+        with k.grid(sizes, k.begin, k.end) as place:
+            coordinates = {other.inner: index for other, index in zip(outer, place)}
+            first = place[-1] * stretch if chunks != 1 else 0
+            last = minimum(first + stretch, vectors.size) if chunks != 1 else vectors.size
+            with k.loop(first, last, streams * self.width) as start:
+                starts = [vectors.at(start + n * self.width, clamp=n > 0) for n in range(streams)]
+                self._finish(
+                    [Point({**coordinates, axis.inner: at}, axis.inner, lanes) for at, lanes in starts]
+                )
+        return dims.product(other.size for other in outer) * chunks
+
+    def _one_at_a_time(self) -> Dim:
+        """The lanes, if any, run along a reduced axis, and each unit is one whole reduction."""
+        with self.k.grid([self.k.size(axis.size) for axis in self.kept], self.k.begin, self.k.end) as place:
+            self._finish([Point({axis.inner: index for axis, index in zip(self.kept, place)})])
+        return dims.product(axis.size for axis in self.kept)
+
+    def _finish(self, points: Sequence[Point]) -> None:
+        """Each total takes one pass over the reduced axes, and so does an output that spans them."""
+        for total in self.totals:
+            self._reduce(total, points)
+        if self._writes_once:
+            for point in points:
+                self.terms.store(point)
+        else:
+            for _, point in self._pass(points, unroll=1):
+                self.terms.store(point)
+
+    def _reduce(self, total: Total, points: Sequence[Point]) -> None:
+        k, dtype, across = self.k, register_type(total.dtype), self.vector in self.reduced
+        combine = partial(scalars.apply, k, total.combine, dtype)
+        neutral = k.constant(identity(total.combine, dtype), dtype, self.width if self.vector else 1)
+        sums = [k.variable(neutral) for _ in range(self.streams if across else len(points))]
+        for stream, point in self._pass(points, unroll=self.streams):
+            value = self.terms.value(total.term, point)
+            if across and point.lanes.used is not None:
+                value = select(point.lanes.mask(k), value, neutral)
+            sums[stream].value = combine(sums[stream].value, value)
+        values = [variable.value for variable in sums]
+        for point, value in zip(points, [reduce(combine, values).across(combine)] if across else values):
+            point.values[total] = value
+
+    def _pass(self, points: Sequence[Point], unroll: int) -> Iterator[tuple[int, Point]]:
+        """Emits the body of a `for` over it within loops over the reduced axes."""
+        k, coordinates = self.k, {}
+        with ExitStack() as loops:
+            for axis in self.reduced:
+                if axis is not self.vector:
+                    coordinates[axis.inner] = loops.enter_context(k.loop(0, k.size(axis.size)))
+            if self.vector is None or self.vector not in self.reduced:
+                for stream, p in enumerate(points):
+                    yield stream, Point({**p.coordinates, **coordinates}, p.axis, p.lanes, dict(p.values))
+                return
+            (p,), axis = points, self.vector
+            for stream, start, lanes in strips(k, k.size(axis.size), axis.size, self.width, unroll):
+                yield (
+                    stream,
+                    Point(
+                        {**p.coordinates, **coordinates, axis.inner: start}, axis.inner, lanes, dict(p.values)
+                    ),
+                )
+
+
+def _varies(root: Term, axis: int) -> bool:
+    return any(
+        (isinstance(term, Index) and term.axis == axis) or any(view.strides[axis] != 0 for view in term.views)
+        for term in walk([root])
+    )

@@ -1,0 +1,29 @@
+"""Lays out constant weights in the order in which a kernel reads them."""
+
+import numpy as np
+
+from fusewright.cpu.kernels.kernel import Vectors
+from fusewright.ir import Array
+from fusewright.lowering.memory import Buffer, View
+
+
+def vector_columns(size: int, vectors: Vectors, count: int) -> Array:
+    """The column behind each lane of `count` vectors, placed as `Vectors.at` places them."""
+    starts = np.arange(count) * vectors.width
+    if size >= vectors.width:
+        starts = np.minimum(starts, size - vectors.width)
+    return np.asarray(np.minimum(starts[:, None] + np.arange(vectors.width), size - 1))
+
+
+def pack_panels(weights: Array, vectors: Vectors, per_panel: int, leading: int = 0) -> View:
+    """From `[*batch, *depth, column]` to `[*batch, panel, *depth, lane]`; `leading` axes are batch."""
+    size, panel = weights.shape[-1], per_panel * vectors.width
+    panels, whole = -(-size // panel), size // panel
+    packed = np.empty((*weights.shape[:leading], panels, *weights.shape[leading:-1], panel), weights.dtype)
+    by_column = np.moveaxis(packed, leading, -2)
+    by_column[..., :whole, :] = weights[..., : whole * panel].reshape(*weights.shape[:-1], whole, panel)
+    if whole < panels:
+        by_column[..., whole, :] = weights[
+            ..., vector_columns(size, vectors, panels * per_panel).ravel()[whole * panel :]
+        ]
+    return View.of(Buffer(packed.dtype, packed.size, packed.reshape(-1)), packed.shape)

@@ -1,0 +1,79 @@
+"""The register tile at the heart of every product: a few rows of data times a few vectors of weights."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from fusewright.cpu.isa import Isa
+from fusewright.cpu.kernels.kernel import Kernel
+from fusewright.cpu.lang import Int, Lanes, Val, Variable, fma
+from fusewright.ir import DType
+
+#: Each row's address takes a general register.
+MAX_ROWS = 8
+#: Multiply-adds and loads that a core starts each cycle, and the cycles that a multiply-add takes.
+FMA_RATE, LOAD_RATE, FMA_LATENCY = 2, 2, 4
+
+
+@dataclass(frozen=True)
+class TileShape:
+    rows: int
+    vectors: int
+
+    @property
+    def cycles(self) -> float:
+        """For one step of the sum. A little is added for each load, which makes ties go to squarer tiles."""
+        loads = self.rows + self.vectors
+        return max(self.rows * self.vectors / FMA_RATE, loads / LOAD_RATE, FMA_LATENCY) + loads / 16
+
+
+def choose_tile(isa: Isa, rows: int, vectors: int, max_vectors: int = 8) -> TileShape:
+    """The shape that covers `rows` by `vectors` in the fewest cycles."""
+    shapes = [
+        TileShape(r, v)
+        for v in range(1, max(min(max_vectors, vectors), 1) + 1)
+        for r in range(1, max(min(MAX_ROWS, rows), 1) + 1)
+        if r * v + min(r, v) + 1 <= isa.registers
+    ]
+    return min(shapes, key=lambda shape: -(-rows // shape.rows) * -(-vectors // shape.vectors) * shape.cycles)
+
+
+class Tile:
+    def __init__(self, k: Kernel, shape: TileShape, dtype: DType, initial: float = 0) -> None:
+        self._k, self.shape, self._width = k, shape, k.isa.lanes(dtype)
+        self._initial = k.constant(initial, dtype, self._width)
+        self.sums: list[list[Variable]] = [
+            [k.variable(self._initial) for _ in range(shape.vectors)] for _ in range(shape.rows)
+        ]
+
+    def accumulate(self, data: Callable[[int], Val], weights: Callable[[int], Val]) -> None:
+        """Adds `data(row) * weights(vector)` to each sum. The fewer of the two stay in registers."""
+        rows, vectors = range(self.shape.rows), range(self.shape.vectors)
+        if len(vectors) <= len(rows):
+            held = [weights(v) for v in vectors]
+            for r in rows:
+                self._add(((r, v) for v in vectors), [data(r)] * len(held), held)
+        else:
+            held = [data(r) for r in rows]
+            for v in vectors:
+                self._add(((r, v) for r in rows), held, [weights(v)] * len(held))
+
+    def results(self, *, unrolled: bool) -> Iterator[tuple[Int, Sequence[Val]]]:
+        """Emits the body of a `for` over it for each row and its sums: in line, or once in a loop."""
+        values = [[variable.value for variable in row] for row in self.sums]
+        if unrolled or self.shape.rows == 1:
+            yield from enumerate(values)
+            return
+        lanes, pitch = Lanes(self._width), self.shape.vectors * self._width
+        spilled = self._k.array(self._initial.dtype, self.shape.rows * pitch)
+        for r, row in enumerate(values):
+            for v, value in enumerate(row):
+                (spilled + r * pitch + v * self._width).store(value, lanes)
+        with self._k.loop(0, self.shape.rows) as r:
+            yield r, [(spilled + r * pitch + v * self._width).load(lanes) for v in range(self.shape.vectors)]
+
+    def _add(self, places: Iterator[tuple[int, int]], data: Sequence[Val], weights: Sequence[Val]) -> None:
+        updated = []
+        for (r, v), x, w in zip(places, data, weights):
+            updated.append(fma(x, w, self.sums[r][v].value))
+            self.sums[r][v].value = updated[-1]
+        self._k.fence(updated)
