@@ -1,0 +1,52 @@
+"""A target is a list of passes, and a question that is asked before any rewrite: may this node be added?"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fusewright.ir import Graph, Node
+from fusewright.passes.activations import fuse_activations
+from fusewright.passes.affine import fold_affine
+from fusewright.passes.common import merge_common
+from fusewright.passes.decompose import decompose, expose_layout
+from fusewright.passes.kernels import expose_epilogues, pad_thin_inputs
+from fusewright.passes.layout import channels_last
+from fusewright.passes.normalization import fuse_norms
+from fusewright.passes.simplify import fold_views, simplify
+from fusewright.rewrite import Pass, Rewriter
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    passes: tuple[Pass, ...]
+    supports: Callable[[Node], bool] = lambda node: True
+
+    def rewrite(self, graph: Graph) -> Rewriter:
+        """Changes `graph`, and returns the record of the edits."""
+        rewriter = Rewriter(graph, self.supports)
+        for each in self.passes:
+            each.run(rewriter)
+        return rewriter
+
+
+#: Large patterns come before the passes that would break them up.
+_PORTABLE = (simplify, merge_common, fuse_activations, fuse_norms, fold_affine)
+
+CPU = Target(
+    "cpu",
+    (
+        *_PORTABLE,
+        pad_thin_inputs,
+        expose_layout,
+        simplify,
+        channels_last,
+        decompose,
+        simplify,
+        expose_epilogues,
+        fold_views,
+        simplify,
+        merge_common,
+    ),
+)
+
+TARGETS: Mapping[str, Target] = {target.name: target for target in (CPU,)}

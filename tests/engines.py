@@ -1,0 +1,116 @@
+"""Builds graphs from expressions, and checks generated code against what they mean in NumPy."""
+
+import ctypes
+import mmap
+from dataclasses import replace
+
+import numpy as np
+
+from fusewright.cpu.backend import compile_graph, supports
+from fusewright.cpu.isa import AVX512, ISAS
+from fusewright.ir import Graph, TensorType, Value, dims
+from fusewright.ir.dims import Substitution
+from fusewright.ir.evaluate import evaluate
+from fusewright.ir.node import as_sequence, sizes_in
+from fusewright.ir.types import is_float
+from fusewright.lowering.evaluate import evaluate_region
+from fusewright.lowering.lower import lower
+from fusewright.lowering.region import Region
+from fusewright.lowering.schedule import Reserve
+from fusewright.pipeline.targets import CPU
+from fusewright.runtime.executable import Executable
+from fusewright.runtime.machine import available_isas
+
+#: Where the processor lacks AVX-512, its lanes, tiles and masks still run, on narrower instructions.
+EMULATED_AVX512 = replace(AVX512, cpu="x86-64-v3", features="", vector_constraint="")
+RUNNABLE_ISAS = [ISAS[name] for name in available_isas()] + [EMULATED_AVX512] * (
+    "avx512" not in available_isas()
+)
+
+TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def graph_of(function, *arrays, dynamic=False):
+    """`dynamic` is True for all sizes, or has for each array a string with a label or "-" for each axis."""
+    labels = {}
+
+    def size(number, axis, actual):
+        label = f"d{number}_{axis}" if dynamic is True else dynamic[number][axis] if dynamic else "-"
+        return actual if label == "-" else labels.setdefault(label, dims.symbol(label))
+
+    inputs = [
+        Value(TensorType(a.dtype, tuple(size(n, *item) for item in enumerate(a.shape))), f"x{n}")
+        for n, a in enumerate(arrays)
+    ]
+    return Graph(inputs, {f"y{n}": value for n, value in enumerate(as_sequence(function(*inputs)))})
+
+
+def feed(arrays):
+    return {f"x{n}": array for n, array in enumerate(arrays)}
+
+
+def build(graph, isa=RUNNABLE_ISAS[0], threads=2):
+    graph = graph.copy()
+    rewrites = CPU.rewrite(graph).counts
+    return Executable(compile_graph(graph, isa, lambda op: None, rewrites), threads)
+
+
+def check(function, *arrays, isa=RUNNABLE_ISAS[0], dynamic=False, also=()):
+    """Compiles once, and runs on `arrays` and on each list of arrays in `also`."""
+    graph = graph_of(function, *arrays, dynamic=dynamic)
+    executable = build(graph, isa)
+    assert not executable.program.host_steps
+    for inputs in (arrays, *also):
+        want = evaluate(graph, feed(inputs))
+        for at_end in (True, False):
+            assert_same(executable.run(feed([guarded(array, at_end) for array in inputs])), want)
+    return executable
+
+
+def evaluate_regions(graph, inputs):
+    """Runs the schedule of a graph without control flow through the NumPy meaning of its regions."""
+    graph = graph.copy()
+    CPU.rewrite(graph)
+    schedule = lower(graph, supports)
+    size = Substitution(sizes_in((value.type, inputs[value.name]) for value in graph.inputs))
+    memory = {view.buffer: inputs[name].ravel() for name, view in schedule.inputs.items()}
+    for step in schedule.steps:
+        if isinstance(step, Reserve):
+            memory[step.buffer] = np.full(size(step.size), 77, step.buffer.dtype)
+        elif isinstance(step, Region):
+            evaluate_region(step, memory, size)
+    return {name: memory[v.buffer].reshape(tuple(map(size, v.shape))) for name, v in schedule.outputs.items()}
+
+
+def assert_same(got, want):
+    assert list(got) == list(want)
+    for name, expected in want.items():
+        actual = got[name]
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
+        if not is_float(expected.dtype):
+            np.testing.assert_array_equal(actual, expected)
+            continue
+        tolerance = TOLERANCES[expected.dtype.name]
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        finite = np.abs(expected[np.isfinite(expected)])
+        typical = np.quantile(finite, 0.9) if finite.size else 0
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * typical)
+
+
+def guarded(array, at_end):
+    """A read-only copy that touches an unreadable page, so that a stray access crashes the test."""
+    page = mmap.PAGESIZE
+    span = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, span + 2 * page), np.uint8)
+    start = page + (span - array.nbytes) * at_end
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    protect = ctypes.CDLL(None).mprotect
+    protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    assert protect(memory.ctypes.data, memory.size, 0) == 0
+    assert protect(memory.ctypes.data + page, span, mmap.PROT_READ) == 0
+    return copy
