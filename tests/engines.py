@@ -55,8 +55,8 @@ def feed(arrays):
 
 def build(graph, isa=RUNNABLE_ISAS[0], threads=2):
     graph = graph.copy()
-    rewrites = CPU.rewrite(graph).counts
-    return Executable(compile_graph(graph, isa, lambda op: None, rewrites), threads)
+    CPU.rewrite(graph)
+    return Executable(compile_graph(graph, isa, lambda op: None), threads)
 
 
 def check(function, *arrays, isa=RUNNABLE_ISAS[0], dynamic=False, also=()):

@@ -16,6 +16,7 @@ from fusewright.ops.normalization import LayerNorm
 from fusewright.ops.padding import Pad, PadWithData
 from fusewright.ops.pooling import AveragePool, Pool
 from fusewright.ops.reduction import ArgExtreme, Reduce, Softmax
+from fusewright.ops.sizes import Iota
 from fusewright.ops.window import Slide
 
 CHANNELS = (1, 3, 8, 17, 33, 64)
@@ -177,4 +178,52 @@ def rearrangement(seed):
     return function, arrays[0], dynamic, arrays[1:] * dynamic
 
 
-FAMILIES = (convolution, depthwise, transposed_convolution, pooling, product, reduction, rearrangement)
+def attention(seed):
+    r = random.Random(seed)
+    width, value_width, heads = r.choice((1, 3, 16, 17, 64)), r.choice((1, 3, 16, 33, 80)), r.choice((1, 3))
+    masking, zeroes_nan = r.choice(("none", "keys", "full", "causal", "capped")), r.random() < 0.3
+
+    def function(query, key, value, mask):
+        query, key, value = (transpose(x, (0, 2, 1, 3)) for x in (query, key, value))
+        scores = matmul(query, transpose(key, (0, 1, 3, 2))) / width**0.5
+        if masking == "causal":
+            scores = ew.where(Iota(key.shape[2], 1, 2)() <= Iota(query.shape[2], 0, 2)(), scores, -1e4)
+        elif masking != "none":
+            hidden = -np.inf if zeroes_nan else np.finfo(np.float32).min
+            scores = (ew.tanh(scores) if masking == "capped" else scores) + ew.where(
+                mask < 0, mask * 0 + hidden, mask
+            )
+        weights = Softmax((3,))(scores)
+        return (
+            transpose(
+                matmul(ew.where(ew.equal(weights, weights), weights, 0) if zeroes_nan else weights, value),
+                (0, 2, 1, 3),
+            )
+            * 2
+        )
+
+    def arrays():
+        batch, queries, keys = (
+            r.choice((1, 2)),
+            r.choice((1, 2, 5, 17, 70)),
+            r.choice((0, 1, 2, 3, 9, 33, 70)),
+        )
+        shapes = (queries, heads, width), (keys, shared, width), (keys, shared, value_width)
+        mask = normal(batch, 1, 1 if masking == "keys" else queries, keys)
+        return [*(normal(batch, *shape, seed=n) for n, shape in enumerate(shapes)), mask]
+
+    shared = r.choice((1, heads))
+    dynamic = r.random() < 0.6 and ["bs--", "bt--", "bt--", "b--m" if masking == "keys" else "b-st"]
+    return function, arrays(), dynamic, [arrays() for _ in range(3) if dynamic]
+
+
+FAMILIES = (
+    convolution,
+    depthwise,
+    transposed_convolution,
+    pooling,
+    product,
+    reduction,
+    rearrangement,
+    attention,
+)

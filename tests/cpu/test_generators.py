@@ -28,5 +28,5 @@ def test_every_generator_emits_self_contained_code_for_every_instruction_set(fam
         function, arrays, dynamic, _ = family(seed)
         graph = graph_of(function, *arrays, dynamic=dynamic)
         CPU.rewrite(graph)
-        program = compile_graph(graph, ISAS[name], lambda op: None, {})
+        program = compile_graph(graph, ISAS[name], lambda op: None)
         assert [undefined_symbols(code) for code in (program.support, *program.objects)] == [[]] * 3

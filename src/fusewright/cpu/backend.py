@@ -1,7 +1,6 @@
 """Compiles a graph of primitives to a program for one instruction set."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from fusewright.cpu.entry import Entry
 from fusewright.cpu.hosts import StandIn
 from fusewright.cpu.isa import Isa
+from fusewright.cpu.kernels.attention import attention
 from fusewright.cpu.kernels.contraction import contraction
 from fusewright.cpu.kernels.kernel import Launch, Options
 from fusewright.cpu.kernels.mapreduce import map_reduce
@@ -24,21 +24,23 @@ from fusewright.lowering.estimate import estimator
 from fusewright.lowering.lifetimes import assign_slots
 from fusewright.lowering.lower import lower
 from fusewright.lowering.memory import Buffer, View
-from fusewright.lowering.region import Contraction, Region, Window
+from fusewright.lowering.region import Attending, Contraction, Region, Window
 from fusewright.lowering.schedule import Host, Schedule, Whole, flattened, rewritten
 from fusewright.ops.primitives import PRIMITIVE_DTYPES, is_primitive
+from fusewright.ops.state import Append
+from fusewright.ops.transformer import Attention
 from fusewright.runtime import interface
 from fusewright.runtime.program import Program
 
 
 def supports(node: Node) -> bool:
-    """Whether generated code can run this primitive."""
-    return is_primitive(node.op) and all(
+    """Whether generated code can run this node."""
+    return (is_primitive(node.op) or isinstance(node.op, Attention | Append)) and all(
         value.dtype in PRIMITIVE_DTYPES for value in (*node.inputs, *node.outputs)
     )
 
 
-def compile_graph(graph: Graph, isa: Isa, stand_in: StandIn, rewrites: Mapping[str, int]) -> Program:
+def compile_graph(graph: Graph, isa: Isa, stand_in: StandIn) -> Program:
     schedule = lower(graph, supports)
     schedule = replace(schedule, steps=rewritten(schedule.steps, with_readable_weights))
     options = Options(isa, estimator(graph))
@@ -85,7 +87,6 @@ def compile_graph(graph: Graph, isa: Isa, stand_in: StandIn, rewrites: Mapping[s
         steps=steps,
         host_steps=entry.host_steps,
         constants=entry.constants,
-        rewrites=dict(rewrites),
     )
 
 
@@ -95,6 +96,8 @@ def _generate(step: Region | Whole, options: Options) -> Launch:
     match step.core:
         case Contraction():
             launch = contraction(step, options)
+        case Attending():
+            launch = attention(step, options)
         case Window():
             launch = window(step, options)
         case _:

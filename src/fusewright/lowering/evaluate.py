@@ -12,6 +12,7 @@ from fusewright.ir.evaluate import evaluate_op
 from fusewright.lowering.memory import Buffer, View
 from fusewright.lowering.region import (
     Apply,
+    Attending,
     Checked,
     Core,
     Index,
@@ -26,7 +27,7 @@ from fusewright.lowering.region import (
 from fusewright.ops.elementwise import add
 from fusewright.ops.indexing import checked
 from fusewright.ops.matmul import summable
-from fusewright.ops.reduction import Fold, identity
+from fusewright.ops.reduction import Fold, Softmax, identity
 
 
 def evaluate_region(region: Region, memory: Mapping[Buffer, Array], size: Callable[[Dim], Any]) -> None:
@@ -69,8 +70,23 @@ class _Evaluator:
                 return Fold(self.region.reduced, term.combine).evaluate(
                     np.broadcast_to(operands[0], self.domain)
                 )
+            case Attending():
+                return self.attending(term)
         assert isinstance(term, Core)
         return self.core(term)
+
+    def attending(self, core: Attending) -> Array:
+        scores = {core.data.buffer: np.empty(self.size(core.data.buffer.size), core.dtype)}
+        evaluate_region(core.scores, {**self.memory, **scores}, self.size)
+        shape = tuple(map(self.size, core.data.shape))
+        (weights,) = evaluate_op(Softmax((len(shape) - 1,)), [scores[core.data.buffer].reshape(shape)])
+        weights = np.where(np.isnan(weights), 0, weights) if core.zeroes_nan else weights
+        values = (
+            self.read(core.weights, key * self.size(core.taps[0].weight_stride), True)
+            for key in range(shape[-1])
+        )
+        terms = (summable(weights[..., key, None]) * value for key, value in enumerate(values))
+        return np.asarray(sum(terms, np.zeros(self.domain))).astype(core.dtype)
 
     def core(self, core: Core) -> Array:
         combine = core.combine if isinstance(core, Window) else add

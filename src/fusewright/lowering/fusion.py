@@ -16,8 +16,9 @@ from fusewright.ops.padding import Pad
 from fusewright.ops.pooling import Pool
 from fusewright.ops.reduction import Fold
 from fusewright.ops.sizes import Iota, Sizes
+from fusewright.ops.transformer import Attention
 
-CORES = Conv | MatMul | Pool
+CORES = Conv | MatMul | Pool | Attention
 MAPS = Elementwise | Gather | GatherElements | Pad | Iota | Sizes
 FUSIBLE = CORES | MAPS | Fold
 

@@ -12,12 +12,13 @@ from fusewright.lowering.memory import Buffer, View
 from fusewright.lowering.placement import choose_homes, parts_of
 from fusewright.lowering.region import Region
 from fusewright.lowering.schedule import Assign, Check, Host, Read, Reserve, Schedule, Step, Stop, Whole
-from fusewright.lowering.terms import RegionBuilder
+from fusewright.lowering.terms import build_region
 from fusewright.ops.control import Fail, If, Loop
 from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.movement import Concat, Expand, Reshape, Slice, Transpose
 from fusewright.ops.sequential import Scatter
 from fusewright.ops.sizes import NameSizes, ReadSizes
+from fusewright.ops.state import Append
 
 Supports = Callable[[Node], bool]
 
@@ -27,7 +28,7 @@ def lower(graph: Graph, supports: Supports) -> Schedule:
     inputs = {value: _storage(value) for value in graph.inputs}
     outputs = list(map(_storage, graph.outputs))
     known = {symbol for value in graph.inputs for dim in value.shape for symbol in dims.symbols_of(dim)}
-    block = Block(supports, known, set())
+    block = Block(supports, known, {place.buffer for place in inputs.values() if isinstance(place, View)})
     results = block.run(graph, inputs, outputs)
     stored = [block.store(value, place) for value, place in zip(results, outputs)]
     names = (value.name for value in graph.inputs)
@@ -164,6 +165,13 @@ class Block:
                 whole = self._places[node.output] = self.home(node.output)
                 for part, destination in zip(node.inputs, parts_of(whole, axis, node.inputs)):
                     self.copy(self.view(part), destination, node.name)
+            case Append(axis=axis, start=start):
+                store, *parts = node.inputs
+                whole = self._places[node.output] = self.view(store).narrowed(
+                    axis, 0, node.output.shape[axis]
+                )
+                for part, destination in zip(parts, parts_of(whole, axis, parts, start)):
+                    self.copy(self.view(part), destination, node.name)
             case ReadSizes(symbols=symbols):
                 self.read(node.inputs[0], symbols)
                 self._places[node.output] = self.view(node.inputs[0])
@@ -188,7 +196,7 @@ class Block:
     def _compute(self, group: Group) -> None:
         value = group.nodes[0].output
         destination = self.home(value)
-        self.write(RegionBuilder(group, self, self._fusion.is_repeated).build(destination), destination)
+        self.write(build_region(group, destination, self, self._fusion.is_repeated), destination)
         self._places[value] = destination
 
     def _whole(self, node: Node) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from fusewright.ir import Node, Value
+from fusewright.ir import Dim, Node, Value
 from fusewright.lowering.memory import View
 from fusewright.ops.movement import Concat, Reshape, Transpose, inverse
 
@@ -32,9 +32,9 @@ def choose_homes(nodes: Sequence[Node], wanted: Mapping[Value, View]) -> dict[Va
     return homes
 
 
-def parts_of(whole: View, axis: int, parts: Sequence[Value]) -> list[View]:
+def parts_of(whole: View, axis: int, parts: Sequence[Value], first: Dim = 0) -> list[View]:
     sizes = [part.shape[axis] for part in parts]
-    return [whole.narrowed(axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes)]
+    return [whole.narrowed(axis, start, size) for start, size in zip(accumulate(sizes, initial=first), sizes)]
 
 
 def _is_only_transposed(value: Value) -> bool:

@@ -156,6 +156,21 @@ class Window(Core):
     dilation: int
 
 
+@dataclass(frozen=True, eq=False)
+class Attending(Core):
+    """A contraction whose data is the softmax, along the last axis, of a region that is never stored."""
+
+    weights: View
+    scores: Region
+    #: The core of `scores`.
+    product: Contraction
+    zeroes_nan: bool
+
+    @property
+    def views(self) -> Sequence[View]:
+        return (*self.scores.inputs, self.weights)
+
+
 @dataclass(frozen=True)
 class Axis:
     """Consecutive axes of a domain that can be walked as one, with the strides of the last, `inner`."""

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from fusewright.ir import Dim, DType, Node, Shape, Value
 from fusewright.ir.types import BOOL, I64
 from fusewright.lowering import cores
+from fusewright.lowering.attention import attending
 from fusewright.lowering.fusion import Group
 from fusewright.lowering.memory import View, broadcast_step
 from fusewright.lowering.region import Apply, Checked, Index, Literal, Load, Region, Size, Term, Total
@@ -19,6 +20,7 @@ from fusewright.ops.movement import replace_at
 from fusewright.ops.padding import Pad
 from fusewright.ops.reduction import Fold
 from fusewright.ops.sizes import Iota, Sizes
+from fusewright.ops.transformer import Attention
 
 T = TypeVar("T", bound=Term)
 
@@ -38,33 +40,58 @@ class Coordinate:
 Position: TypeAlias = tuple[Coordinate, ...]
 
 
-class RegionBuilder:
-    def __init__(self, group: Group, memory: cores.Memory, is_repeated: Callable[[Value], bool]) -> None:
-        self._group, self._memory, self._is_repeated = group, memory, is_repeated
-        self._members = set(group.nodes)
+def build_region(
+    group: Group, destination: View, memory: cores.Memory, is_repeated: Callable[[Value], bool]
+) -> Region:
+    root, fold = group.nodes[0], group.fold
+    shape = fold.inputs[0].shape if fold else root.output.shape
+    builder = _Builder(
+        group.nodes, shape, cores.domain_of(group.core) if group.core else shape, memory, is_repeated
+    )
+    region = builder.region(root.output, destination)
+    reduced = fold.op.axes if fold and isinstance(fold.op, Fold) else ()
+    operators = tuple(node.op.name for node in reversed(group.nodes))
+    return replace(region, reduced=reduced, name=root.name, operators=operators)
+
+
+class _Builder:
+    """`domain` is `shape`, or has its last axis split in two."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        shape: Shape,
+        domain: Shape,
+        memory: cores.Memory,
+        is_repeated: Callable[[Value], bool],
+    ) -> None:
+        self._members, self._shape, self._domain = set(nodes), shape, domain
+        self._memory, self._is_repeated = memory, is_repeated
         self._made: dict[Hashable, Any] = {}
-        root = group.nodes[0].output
-        self._shape = group.fold.inputs[0].shape if group.fold else root.shape
-        self._domain = cores.domain_of(group.core) if group.core else self._shape
-        point = tuple(Coordinate(((self._make(Index, I64, axis), 1),)) for axis in range(len(self._domain)))
-        if len(self._domain) > len(self._shape):  # The channels are split into groups.
-            channel = Coordinate(point[-2].scaled(self._domain[-1]).parts + point[-1].parts)
-            point = (*point[:-2], channel)
+        self._given: dict[Value, Term] = {}
+        point = tuple(Coordinate(((self._make(Index, I64, axis), 1),)) for axis in range(len(domain)))
+        if len(domain) > len(shape):
+            point = (*point[:-2], Coordinate(point[-2].scaled(domain[-1]).parts + point[-1].parts))
         self._point: Position = point
 
-    def build(self, destination: View) -> Region:
-        root, fold = self._group.nodes[0], self._group.fold
-        position = _broadcast(self._point, root.output.shape, self._shape)
-        output = self._load(destination, position)
-        reduced = fold.op.axes if fold and isinstance(fold.op, Fold) else ()
-        operators = tuple(node.op.name for node in reversed(self._group.nodes))
-        return Region(output.view, self._term(root.output, position), reduced, root.name, operators)
+    def region(self, result: Value, destination: View) -> Region:
+        position = self._whole(result)
+        return Region(self._load(destination, position).view, self._term(result, position))
+
+    def _inner_region(
+        self, nodes: list[Node], result: Value, shape: Shape, given: dict[Value, Term]
+    ) -> Region:
+        inner = _Builder(nodes, shape, shape, self._memory, self._is_repeated)
+        inner._given = given
+        return Region(View.allocate(result.type.with_shape(shape)), inner._term(result, inner._point))
 
     def _make(self, kind: type[T], *fields: Hashable) -> T:
         """Equal terms are one object."""
         return self._made.setdefault((kind, *fields), kind(*fields))  # type: ignore[arg-type,no-any-return]
 
     def _term(self, value: Value, position: Position) -> Term:
+        if value in self._given:
+            return self._given[value]
         if (value, position) not in self._made:
             if value.scalar is not None:
                 key = (value.dtype, value.data.tobytes())
@@ -100,6 +127,8 @@ class RegionBuilder:
                 )
             case Pad() as op:
                 return self._pad(op, *node.inputs, position=position)
+            case Attention() as op:
+                return attending(node, op, self._memory, self._inner_region)
         return cores.core_of(node, self._domain, self._memory)
 
     def _whole(self, value: Value) -> Position:

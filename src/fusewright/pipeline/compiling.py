@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from fusewright.cpu.backend import compile_graph
@@ -11,6 +12,7 @@ from fusewright.errors import UnsupportedError
 from fusewright.formats.network import Network
 from fusewright.ir import Graph, Op
 from fusewright.ops.foreign import Opaque
+from fusewright.pipeline.caches import grow_in_place
 from fusewright.pipeline.sources import Source, read_source
 from fusewright.pipeline.specialising import Shapes, Specialiser
 from fusewright.pipeline.targets import CPU
@@ -37,11 +39,13 @@ def compile_network(
     if specialiser.decisive:  # What no input can change is reported now, not on first use.
         _refuse_unsupported(network.graph, undecided_too=False)
 
-    def build(given: Mapping[str, Any]) -> Program:
+    def build(given: Mapping[str, Any], carry: Mapping[str, str]) -> Program:
         graph = specialiser.graph_for(given)
         _refuse_unsupported(graph, undecided_too=True)
-        rewrites = CPU.rewrite(graph).counts
-        return compile_graph(graph, target, _stand_in, rewrites)
+        rewriter = CPU.rewrite(graph)
+        graph, growths = grow_in_place(graph, carry)
+        program = compile_graph(graph, target, _stand_in)
+        return replace(program, rewrites=dict(rewriter.counts), notes=rewriter.notes, growths=growths)
 
     blueprint = Blueprint(
         network.inputs, network.outputs, frozenset(network.defaults), specialiser.decisive, build

@@ -7,11 +7,13 @@ from fusewright.ir import Graph, Node
 from fusewright.passes.activations import fuse_activations
 from fusewright.passes.affine import fold_affine
 from fusewright.passes.common import merge_common
-from fusewright.passes.decompose import decompose, expose_layout
-from fusewright.passes.kernels import expose_epilogues, pad_thin_inputs
+from fusewright.passes.control import hoist_invariants, simplify_control
+from fusewright.passes.decompose import expose_layout, inline_imported
+from fusewright.passes.kernels import expose_epilogues, keep_attention, pad_thin_inputs
 from fusewright.passes.layout import channels_last
 from fusewright.passes.normalization import fuse_norms
 from fusewright.passes.simplify import fold_views, simplify
+from fusewright.passes.transformer import explain_attention, fuse_transformer, pack_projections, share_heads
 from fusewright.rewrite import Pass, Rewriter
 
 
@@ -35,13 +37,23 @@ _PORTABLE = (simplify, merge_common, fuse_activations, fuse_norms, fold_affine)
 CPU = Target(
     "cpu",
     (
+        inline_imported,
+        simplify,
+        simplify_control,
         *_PORTABLE,
         pad_thin_inputs,
         expose_layout,
         simplify,
         channels_last,
-        decompose,
+        fuse_transformer,
+        explain_attention,
         simplify,
+        share_heads,
+        pack_projections,
+        keep_attention,
+        simplify,
+        simplify_control,
+        hoist_invariants,
         expose_epilogues,
         fold_views,
         simplify,

@@ -34,6 +34,8 @@ class Rewriter:
     ) -> None:
         self.graph, self.supports = graph, supports
         self.edits: list[Edit] = []
+        #: What passes have to tell the user, such as why they left something alone.
+        self.notes: list[str] = []
         self._numbers, self._refuse = count(1), refuse
         self._refused: set[tuple[str, Node]] = set()
 

@@ -40,6 +40,12 @@ def slot_word(slot: int) -> int:
     return Context.SLOTS + slot * Slot.WORDS
 
 
+class UnmetSize(InputError):
+    """A check of generated code has failed."""
+
+    sizes: tuple[int, int]
+
+
 class Call:
     def __init__(self, program: Program, template: Array) -> None:
         """`template` has the addresses that all calls of the program share."""
@@ -129,11 +135,13 @@ class Call:
         if status == Status.CALLBACK_FAILED:
             return self.error or KeyboardInterrupt()
         message = self._program.messages[status - Status.FIRST_MESSAGE]
-        reason = message.format(self.words[Context.FIRST_SIZE], self.words[Context.SECOND_SIZE])
+        sizes = self.words[Context.FIRST_SIZE], self.words[Context.SECOND_SIZE]
         shapes = ", ".join(
             f"{name!r} {list(x.shape)}" for name, x in islice(inputs.items(), 4) if hasattr(x, "shape")
         )
-        return InputError(f"the model cannot take these inputs ({shapes}): {reason}")
+        error = UnmetSize(f"the model cannot take these inputs ({shapes}): {message.format(*sizes)}")
+        error.sizes = sizes
+        return error
 
     def _operand(self, port: Port, words: Any) -> Any:
         if not port.in_memory:

@@ -16,6 +16,7 @@ from fusewright.runtime.interface import Step, StepProfile, TensorSpec
 from fusewright.runtime.machine import available_processors, chosen_isa
 from fusewright.runtime.pool import MAX_THREADS
 from fusewright.runtime.program import Program
+from fusewright.runtime.stream import Stream
 
 #: How many specialised programs an engine keeps.
 MAX_VARIANTS = 32
@@ -35,8 +36,8 @@ class Blueprint:
     optional: frozenset[str]
     #: What about each input decides the structure: "ndim", "shape" or "value".
     decisive: Mapping[str, str]
-    #: Compiles for the decisive inputs and the optional ones that are given.
-    build: Callable[[Mapping[str, Any]], Program]
+    #: Compiles for the decisive inputs and the optional ones that are given, and for what a stream carries.
+    build: Callable[[Mapping[str, Any], Mapping[str, str]], Program]
 
 
 class Engine:
@@ -53,13 +54,27 @@ class Engine:
         self._names = {spec.name for spec in self.inputs}
         self._variants: dict[Hashable, Executable] = {}
         self._building = threading.Lock()
-        self._usual = None if blueprint.decisive else self._variant({})
+        self._usual = None if blueprint.decisive else self._variant({}, ())
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Returns a fresh array for each output, by name, in the model's order."""
         if self._usual and type(inputs) is dict and inputs.keys() == self._names:
             return self._usual.run(inputs)
         return self._executable(inputs).run(inputs)
+
+    def stream(self, carry: Mapping[str, str]) -> Stream:
+        """Holds state between calls: each output named in `carry` becomes the next call's input of the name given.
+
+        State that each call appends to, such as a decoder's keys and values, grows in place.
+        """
+        outputs, inputs = [spec.name for spec in self.outputs], self._names | self._blueprint.optional
+        for output, name in carry.items():
+            if output not in outputs or name not in inputs or list(carry.values()).count(name) > 1:
+                raise InputError(
+                    f"cannot carry {output!r} to {name!r}: map outputs, such as {outputs[-1]!r}, to distinct inputs"
+                )
+        pairs = tuple(carry.items())
+        return Stream(self.inputs, self._blueprint.optional, carry, lambda given: self._variant(given, pairs))
 
     def profile(self, inputs: Mapping[str, Any], repeat: int = 20) -> list[StepProfile]:
         """Runs `repeat` times, and returns the median time of each step."""
@@ -76,6 +91,11 @@ class Engine:
         return program.rewrites if (program := self._program) else {}
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """Why blocks that look like attention were not fused."""
+        return tuple(program.notes) if (program := self._program) else ()
+
+    @property
     def isa(self) -> str:
         return program.isa if (program := self._program) else chosen_isa()
 
@@ -85,22 +105,21 @@ class Engine:
         return latest.program if latest else None
 
     def _executable(self, inputs: Mapping[str, Any]) -> Executable:
-        blueprint = self._blueprint
-        check_names(inputs, self.inputs, blueprint.optional)
-        return self._variant(
-            {n: x for n, x in inputs.items() if n in blueprint.optional or n in blueprint.decisive}
-        )
+        check_names(inputs, self.inputs, self._blueprint.optional)
+        return self._variant(inputs, ())
 
-    def _variant(self, given: Mapping[str, Any]) -> Executable:
-        key = frozenset(
-            (name, _trait(value, self._blueprint.decisive.get(name))) for name, value in given.items()
+    def _variant(self, inputs: Mapping[str, Any], carry: tuple[tuple[str, str], ...]) -> Executable:
+        blueprint = self._blueprint
+        given = {name: inputs[name] for name in inputs.keys() & {*blueprint.optional, *blueprint.decisive}}
+        key = (
+            carry,
+            frozenset((name, _trait(value, blueprint.decisive.get(name))) for name, value in given.items()),
         )
         if (executable := self._variants.get(key)) is None:
             with self._building:
-                executable = self._variants.get(key) or Executable(
-                    self._blueprint.build(given), self.threads, self._seed
-                )
-                self._variants = dict([*self._variants.items(), (key, executable)][-MAX_VARIANTS:])
+                if (executable := self._variants.get(key)) is None:
+                    executable = Executable(blueprint.build(given, dict(carry)), self.threads, self._seed)
+                    self._variants = dict([*self._variants.items(), (key, executable)][-MAX_VARIANTS:])
         return executable
 
 

@@ -1,7 +1,7 @@
 """A compiled model, as data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +38,16 @@ class HostStep:
 
 
 @dataclass(frozen=True)
+class Growth:
+    """A carried input that gets longer along an axis with each call."""
+
+    axis: int
+    #: If it grows in place: the input that holds it, with room to spare. The carried input and output then
+    #: stand for its shape alone, with a last axis of size 0 added.
+    store: str = ""
+
+
+@dataclass(frozen=True)
 class Program:
     isa: str
     #: Object files: the process-wide support code, then those that define `entry` and the kernels.
@@ -69,4 +79,7 @@ class Program:
     #: Objects that the program itself holds, such as constant strings.
     constants: Mapping[int, Any]
     #: How often each rule fired on the way here.
-    rewrites: Mapping[str, int]
+    rewrites: Mapping[str, int] = field(default_factory=dict)
+    #: What could have been fused, but was not, and why.
+    notes: Sequence[str] = ()
+    growths: Mapping[str, Growth] = field(default_factory=dict)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from fusewright.cpu.kernels import scalars
@@ -57,13 +58,17 @@ class Operand:
 class Terms:
     def __init__(self, k: Kernel, region: Region) -> None:
         self._k, self._region = k, region
-        self._output = Operand(k, region.output)
         self._operands = {term: Operand(k, term.view) for term in region.terms if isinstance(term, Load)}
         self._uniform: dict[object, Any] = {}
         self._uses = Counter(operand for term in region.terms for operand in term.operands)
         self._faults = {
             term: k.variable(k.constant(False, BOOL)) for term in region.terms if isinstance(term, Checked)
         }
+
+    @cached_property
+    def _output(self) -> Operand:
+        """A region that is only asked for values has no output to pass."""
+        return Operand(self._k, self._region.output)
 
     @property
     def cost(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import Contraction, Core, Region, Taps
+from fusewright.lowering.region import Contraction, Core, Region, Taps, Window
 from fusewright.lowering.schedule import Reserve, Step
 
 
@@ -49,7 +49,11 @@ def is_packable(view: View) -> bool:
 
 def with_readable_weights(step: Step) -> Sequence[Step]:
     """Kernels read unpacked weights a row of columns at a time, and take even steps from row to row."""
-    if not isinstance(step, Region) or not (core := step.core) or not core.weights:
+    if (
+        not isinstance(step, Region)
+        or not isinstance(core := step.core, Contraction | Window)
+        or not core.weights
+    ):
         return [step]
     source, batch, loops = weights_in_order(core), batch_axes(core), summed_axes(core)
     if is_packable(source) or (source.has_contiguous_rows and len(loops) == 1):

@@ -232,6 +232,19 @@ def unify(*operands: Num) -> list[Val]:
     return [x.spread(lanes) if isinstance(x, Val) else Val.literal(code, x, dtype, lanes) for x in operands]
 
 
+def transposed(rows: list[Val]) -> list[Val]:
+    """Of a square of vectors, by swapping ever smaller blocks across the diagonal."""
+    count = distance = len(rows)
+    while distance := distance // 2:
+        low = [lane + (count - distance) * bool(lane & distance) for lane in range(count)]
+        high = [pick + distance for pick in low]
+        rows = [
+            rows[n & ~distance].shuffle(rows[n | distance], high if n & distance else low)
+            for n in range(count)
+        ]
+    return rows
+
+
 def select(condition: Val, a: Num, b: Num) -> Val:
     if not isinstance(a, Val) and not isinstance(b, Val):
         a = Val.literal(condition.code, a, I64 if isinstance(a, int) else F32)
