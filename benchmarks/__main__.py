@@ -17,10 +17,11 @@ from fusewright.cli.timings import print_comparison
 from fusewright.errors import Error
 
 CHOICES = ", ".join([*catalog.GROUPS, *catalog.MODELS])
+NAMES_HELP = f"Groups or models: {CHOICES}. Other input sizes are written as in minilm:32x64."
 
 
 def main(
-    names: Annotated[list[str] | None, typer.Argument(help=f"Groups or models: {CHOICES}.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(help=NAMES_HELP)] = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
@@ -48,8 +49,11 @@ def main(
 def select(names: list[str]) -> list[str]:
     """The models meant by a list of models and groups."""
     selected = [model for name in names for model in catalog.GROUPS.get(name, [name])]
-    if unknown := [name for name in selected if name not in catalog.MODELS]:
-        raise typer.BadParameter(f"{', '.join(unknown)}. Choose from {CHOICES}.")
+    try:
+        for name in selected:
+            catalog.parse(name)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
     return list(dict.fromkeys(selected))
 
 

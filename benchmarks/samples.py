@@ -35,11 +35,37 @@ def text(batch: int, height: int, width: int) -> Inputs:
     return {"x": pages}
 
 
-def tokens(length: int = 128, masked: int = 8) -> Inputs:
-    """One sentence for a BERT-like encoder, whose last tokens are padding."""
-    mask = (np.arange(length, dtype=np.int64) < length - masked).astype(np.int64)[None]
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, length), dtype=np.int64)
+def tokens(batch: int, length: int) -> Inputs:
+    """Sentences for a BERT-like encoder, whose last sixteenth is padding."""
+    mask = np.tile(np.arange(length) < length - length // 16, (batch, 1)).astype(np.int64)
+    ids = np.random.default_rng(0).integers(1000, 30000, (batch, length), dtype=np.int64)
     return {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def continuation(ids: np.ndarray, past: int) -> Inputs:
+    """What a decoder takes besides its cache, for a batch of tokens that follow `past` others."""
+    batch, length = ids.shape
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones((batch, past + length), np.int64),
+        "position_ids": np.tile(np.arange(past, past + length, dtype=np.int64), (batch, 1)),
+    }
+
+
+def smollm2_cache(batch: int, past: int) -> Inputs:
+    """The keys and values of `past` tokens in SmolLM2-135M: 30 layers of 3 heads of 64 channels."""
+    random = np.random.default_rng(0)
+    return {
+        f"past_key_values.{layer}.{part}": random.standard_normal((batch, 3, past, 64), dtype=np.float32)
+        for layer in range(30)
+        for part in ("key", "value")
+    }
+
+
+def smollm2_step(batch: int, length: int, past: int) -> Inputs:
+    """One call of SmolLM2-135M, on `length` new tokens."""
+    ids = np.random.default_rng(0).integers(1000, 30000, (batch, length), dtype=np.int64)
+    return continuation(ids, past) | smollm2_cache(batch, past)
 
 
 def audio_chunk() -> Inputs:
@@ -52,7 +78,7 @@ def audio_chunk() -> Inputs:
     }
 
 
-def phonemes(length: int = 60) -> Inputs:
+def phonemes(length: int) -> Inputs:
     """An utterance for Piper, with both of its noise sources turned off."""
     return {
         "input": np.random.default_rng(0).integers(14, 120, (1, length), dtype=np.int64),

@@ -1,6 +1,7 @@
 """The ways to obtain a model. Each function returns a `Source`, which writes the model to a given path."""
 
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,9 @@ from fusewright.verify.oracle import import_onnxruntime
 
 CACHE = platformdirs.user_cache_path("fusewright-benchmarks")
 EXPORTER_REQUIREMENTS = ["torch==2.14.1", "torchvision==0.29.1", "timm", "transformers", "onnx", "onnxscript"]
+# Optimum needs an older Transformers than the exporter has, so it lives with ONNX Runtime's other clients.
+OPTIMUM_REQUIREMENTS = ["torch==2.14.1", "optimum-onnx[onnxruntime]==0.1.0"]
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 Source = Callable[[Path], None]
 
@@ -29,7 +33,7 @@ def from_wheel(requirement: str, file_name: str) -> Source:
         with tempfile.TemporaryDirectory() as folder:
             # The wheel is only unzipped, so the Python versions that it supports do not matter.
             options = ["--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--dest", folder]
-            _pip(Path(sys.executable), "download", *options, requirement)
+            pip(Path(sys.executable), "download", *options, requirement)
             (wheel,) = Path(folder).glob("*.whl")
             with zipfile.ZipFile(wheel) as archive:
                 (member,) = (name for name in archive.namelist() if name.endswith(f"/{file_name}"))
@@ -62,8 +66,27 @@ def exported(
         script = Path(__file__).with_name("export.py")
         options = ["--exporter", exporter, "--weights", weights]
         # -P keeps this package's modules from shadowing those that PyTorch imports.
-        command = [_exporter_python(), "-P", script, library, name, destination, *options]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        call(
+            environment("exporter", *EXPORTER_REQUIREMENTS),
+            "-P",
+            script,
+            library,
+            name,
+            destination,
+            *options,
+        )
+
+    return write
+
+
+def exported_by_optimum(repository: str, task: str) -> Source:
+    """A Transformers model on huggingface.co, as `optimum-cli export onnx` writes it."""
+
+    def write(destination: Path) -> None:
+        optimum = environment("clients", *OPTIMUM_REQUIREMENTS).with_name("optimum-cli")
+        with tempfile.TemporaryDirectory() as folder:
+            call(optimum, "export", "onnx", "--model", repository, "--task", task, folder)
+            shutil.move(Path(folder) / "model.onnx", destination)
 
     return write
 
@@ -89,17 +112,21 @@ def quantized(original: Callable[[], Path], calibration: Iterable[dict[str, np.n
 
 
 @functools.cache
-def _exporter_python() -> Path:
+def environment(name: str, *requirements: str) -> Path:
     """The interpreter of an environment with PyTorch, which is too large to be a dependency of ours."""
-    folder = CACHE / "exporter"
+    folder = CACHE / name
     python = folder / "bin" / "python"
     if not python.exists():
         print(f"Installing PyTorch (several GB) into {folder}", file=sys.stderr)
         venv.create(folder, with_pip=True, symlinks=True)
-    _pip(python, "install", *EXPORTER_REQUIREMENTS)  # also completes an interrupted installation
+    pip(python, "install", *requirements)  # also completes an interrupted installation
     return python
 
 
-def _pip(python: Path, *arguments: str) -> None:
-    command = [python, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments]
-    subprocess.run(command, check=True, stdout=sys.stderr)
+def pip(python: Path, *arguments: str) -> None:
+    call(python, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments)
+
+
+def call(*command: str | Path) -> None:
+    """Runs a program with telemetry off. Standard output is kept free for reports."""
+    subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | NO_TELEMETRY)
