@@ -27,8 +27,10 @@ class Oracle:
         options.intra_op_num_threads = threads or 0
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # `patch_onnxruntime` replaces `ort.InferenceSession`, but not the class where it is defined.
+        session_class = ort.capi.onnxruntime_inference_collection.InferenceSession
         try:
-            self._session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+            self._session = session_class(source, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # its exceptions share no narrower base
             raise OracleError(f"ONNX Runtime cannot load the model: {error}") from error
         self._output_names = [output.name for output in self._session.get_outputs()]
