@@ -1,19 +1,30 @@
 """Fusewright: an inference compiler for neural networks."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from fusewright.errors import Error, InputError, ModelError, UnsupportedError
 
 if TYPE_CHECKING:
     from fusewright.api import Engine, Model, compile, load
+    from fusewright.onnxruntime.patch import patch_onnxruntime
 
-__all__ = ["Engine", "Error", "InputError", "Model", "ModelError", "UnsupportedError", "compile", "load"]
+__all__ = [
+    "Engine",
+    "Error",
+    "InputError",
+    "Model",
+    "ModelError",
+    "UnsupportedError",
+    "compile",
+    "load",
+    "patch_onnxruntime",
+]
 
 
 def __getattr__(name: str) -> object:
     """Imports the compiler on first use, so that `fusewright --help` answers at once."""
     if name not in __all__:
         raise AttributeError(f"module 'fusewright' has no attribute {name!r}")
-    import fusewright.api
-
-    return getattr(fusewright.api, name)
+    module = "onnxruntime.patch" if name == "patch_onnxruntime" else "api"
+    return getattr(importlib.import_module(f"fusewright.{module}"), name)
