@@ -7,6 +7,7 @@ import numpy as np
 
 from fusewright.ir import Array, DType, Op, Permutation, Require, TensorType, Value, dims
 from fusewright.ir.types import F64, is_float, value_range, working_type
+from fusewright.ops.activations import log1p
 from fusewright.ops.composite import Composite
 from fusewright.ops.elementwise import (
     Arithmetic,
@@ -124,8 +125,13 @@ class Softmax(AlongAxes, Composite):
         wide = cast(x, working_type(x.dtype))
         shifted = wide - Fold(self.axes, maximum)(wide)
         weights = exp(shifted)
-        total = Fold(self.axes, add)(weights)
-        return cast(shifted - log(total) if self.logarithm else weights * (1 / total), x.dtype)
+        total = Fold(self.axes, add)
+        if not self.logarithm:
+            return cast(weights * (1 / total(weights)), x.dtype)
+        # Added to the 1 of the largest element, small terms would be lost.
+        is_largest = equal(shifted, 0)
+        others = total(where(is_largest, 0, weights)) + (total(cast(is_largest, wide.dtype)) - 1)
+        return cast(shifted - log1p(others), x.dtype)
 
 
 @dataclass(frozen=True)
