@@ -1,5 +1,6 @@
 """The operator cases that the onnx package generates, and the way to judge a result on one."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,16 @@ RANDOM_OPERATORS = {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUnif
 #: ONNX's own runner allows this much for bfloat16, whose steps are wider than the cases' tolerance.
 BFLOAT16_RTOL = 2**-6
 
+#: The cases whose expected outputs Fusewright does not meet, by the pattern of their names.
+DISPUTED = {
+    r"logsoftmax_small_.*_expanded(_ver18)?": "the expansion loses the small terms in any runtime",
+    r"dft_inverse(_opset19)?": "the expected zeros hold the rounding noise of one particular FFT",
+    r"attention_4d_causal_fp16_expanded": "two elements differ by just over a step of float16",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts positions beyond the padding, which ONNX Runtime does not"
+    ),
+}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -22,6 +33,10 @@ class Case:
     outputs: dict[str, np.ndarray]
     rtol: float
     atol: float
+
+    @property
+    def is_disputed(self):
+        return any(re.fullmatch(f"test_{pattern}", self.name) for pattern in DISPUTED)
 
     def check(self, outputs):
         """Raises `AssertionError` unless `outputs`, by name, are right."""

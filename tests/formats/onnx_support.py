@@ -1,6 +1,6 @@
 """Builds small ONNX models, and runs models as the engine does, but in NumPy."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
@@ -30,7 +30,7 @@ def parse(text, opset=18, ir_version=10):
 
 
 def single_node(op_type, operands, outputs=1, *, opset=18, domain="", fixed=(), dynamic=False, **attributes):
-    """A model of one node, and its inputs. Operands may be None; those at the `fixed` positions are weights."""
+    """A model of one node, and its inputs. An operand may be None. Those at `fixed` positions are weights."""
     names = [f"in{position}" if operand is not None else "" for position, operand in enumerate(operands)]
     arrays = {name: np.asarray(operand) for name, operand in zip(names, operands) if name}
     weights = [numpy_helper.from_array(arrays.pop(names[position]), names[position]) for position in fixed]
@@ -136,3 +136,18 @@ def assert_agrees(model, *input_sets, tolerance=TOLERANCE):
         assert [node.op.reason for node in opaque_nodes(network)] == []
         assert output_error(run(network, inputs), want) <= tolerance
         assert output_error(oracle(written, inputs), want) <= tolerance
+
+
+def rewritten(model, inputs, *passes, fixed=()):
+    """The graph after `passes`, which keep its meaning. The `fixed` inputs become known after reading."""
+    network = read_onnx(model)
+    graph = network.graph.copy(
+        fixed={v: constant(inputs[v.name]) for v in network.graph.inputs if v.name in fixed}
+    )
+    network = replace(network, graph=graph)
+    for each in passes:
+        each.run(Rewriter(graph))
+    want, left = oracle(model, inputs), {name: inputs[name] for name in inputs if name not in fixed}
+    assert output_error(run(network, left), want) <= TOLERANCE
+    assert output_error(oracle(to_onnx(network), left), want) <= TOLERANCE
+    return network

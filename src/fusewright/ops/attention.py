@@ -11,6 +11,7 @@ from fusewright.ops.matmul import matmul
 from fusewright.ops.movement import (
     Span,
     concat,
+    expand,
     move_axis,
     narrow,
     reshape,
@@ -45,8 +46,8 @@ def attend(
     batch, heads, count, width = query.shape
     mask = mask and cast(mask, query.dtype)
     if (shared := key.shape[1]) != heads:
-        query, key, value = _grouped(query, shared), unsqueeze(key, 2), unsqueeze(value, 2)
-        mask = mask and _grouped(with_rank(mask, 4), shared)
+        query, key, value = _grouped(query, heads, shared), unsqueeze(key, 2), unsqueeze(value, 2)
+        mask = mask and _grouped(with_rank(mask, 4), heads, shared)
     scores = matmul(query, move_axis(key, -1, -2)) * (
         inverse_root(width, query.dtype) if scale is None else scale
     )
@@ -62,9 +63,11 @@ def inverse_root(size: Dim, dtype: DType) -> Value:
     return constant(size**-0.5, dtype) if isinstance(size, int) else 1 / sqrt(scalar(size, dtype))
 
 
-def _grouped(x: Value, shared: Dim) -> Value:
-    batch, heads, *rest = x.shape
-    return unsqueeze(x, 1) if heads == 1 else reshape(x, (batch, shared, heads // shared, *rest))
+def _grouped(x: Value, heads: Dim, shared: Dim) -> Value:
+    batch, own, *rest = x.shape
+    if own == 1:
+        return unsqueeze(x, 1)
+    return reshape(expand(x, (batch, heads, *rest)), (batch, shared, heads // shared, *rest))
 
 
 def as_mask(is_visible: Value, dtype: DType, hidden: float = -np.inf) -> Value:
@@ -77,15 +80,10 @@ def zero_where_all_hidden(x: Value, mask: Value) -> Value:
     return where(equal(Fold((mask.rank - 1,), maximum)(mask), -np.inf), 0, x)
 
 
-def band(queries: Dim, keys: Dim, offset: Value | Dim, before: int | None, after: int | None) -> Value | None:
-    """Whether each key is at most `before` positions before each query and at most `after` after it.
-
-    The first query is at position `offset`.
-    """
-    key, query = Iota(keys, 1, 2)(), Iota(queries, 0, 2)() + offset
-    lower = None if before is None else query - before <= key
-    upper = None if after is None else key <= query + after
-    return lower & upper if lower and upper else lower or upper
+def causal(queries: Dim, keys: Dim, offset: Value | Dim, reach: int | None = None) -> Value:
+    """Whether each key is at most `reach` before each query, and not after it. Queries start at `offset`."""
+    is_visible = Iota(keys, 1, 2)() <= Iota(queries, 0, 2)() + offset
+    return is_visible if reach is None else is_visible & ~causal(queries, keys, offset - (reach + 1))
 
 
 def split_heads(x: Value, heads: Dim) -> Value:

@@ -38,5 +38,5 @@ def _matrix(length: int, given: int, wanted: int, inverse: bool) -> Array:
     """As `[input position, input part, output position, output part]`."""
     angles = np.arange(length) * (math.tau / length)
     cosines, sines = np.cos(angles), np.sin(angles if inverse else -angles)
-    rotations = np.array([[cosines, sines], [-sines, cosines]]) / (length if inverse else 1)
+    rotations: Array = np.array([[cosines, sines], [-sines, cosines]]) / (length if inverse else 1)
     return rotations[:, :, np.outer(range(given), range(wanted)) % length].transpose(2, 0, 3, 1)

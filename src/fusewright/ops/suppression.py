@@ -26,7 +26,7 @@ def suppress(
 ) -> Value:
     """The image, class and position of each box that is kept, best first within a class.
 
-    `corners` are the low and the high one, each `[images, boxes, 2]`. `scores` are `[images, classes, boxes]`.
+    The low and high `corners` are `[images, boxes, 2]`. `scores` are `[images, classes, boxes]`.
     """
     count = scores.shape[2]
 
@@ -35,8 +35,8 @@ def suppress(
         is_best = is_left & equal(merit, Fold((2,), maximum)(where(is_left, merit, -np.inf)))
         best = Fold((2,), minimum)(where(is_best, positions(merit, 2), count))  # `count` if none is left.
         chosen = expand(minimum(best, count - 1), (*best.shape[:2], 2))
-        own = (unsqueeze(GatherElements(1)(corner, chosen), 2) for corner in (low, high))
-        overlap = _overlap(*own, unsqueeze(low, 1), unsqueeze(high, 1))
+        own_low, own_high = (unsqueeze(GatherElements(1)(corner, chosen), 2) for corner in (low, high))
+        overlap = _overlap(own_low, own_high, unsqueeze(low, 1), unsqueeze(high, 1))
         is_left &= ~(overlap > threshold) & ~equal(positions(merit, 2), best)
         return Fragment([_any(is_left), is_left, squeeze(best, 2)])
 

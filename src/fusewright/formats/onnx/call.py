@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import onnx
 
@@ -14,9 +14,9 @@ from fusewright.formats.onnx.versions import attribute_value, signature, standar
 from fusewright.ir import Dim, DType, Node, Require, Shape, Symbol, Value, constant, dims
 from fusewright.ir.graph import producers, upstream
 from fusewright.ir.requirements import Unmet
-from fusewright.ir.types import is_integer
+from fusewright.ir.types import UNKNOWN, is_integer
 from fusewright.ops.folding import fold_expression
-from fusewright.ops.movement import reshape
+from fusewright.ops.movement import Concat, reshape
 from fusewright.ops.nesting import Fragment
 from fusewright.ops.sizes import ReadSizes, contents
 
@@ -147,14 +147,13 @@ class Call:
 
     def as_sizes(self, value: Value, name: str = "size", *, signed: bool = True) -> list[Dim]:
         self.require.that(is_integer(value.dtype), f"integers as its {name}")
-        if (known := contents(fold_expression(value))) is not None:
-            return list(known.ravel().tolist())
-        if not isinstance(count := value.type.size, int):
-            raise Undecided(f"{name}'s length", value, shape_only=True)
+        known = known_elements(value, name)
+        if None not in known:
+            return [size for size in known if size is not None]
         label = f"{self.source.name}.{len(self.definers)}"
-        symbols = tuple(Symbol(f"{label}.{number}", signed=signed) for number in range(count))
+        symbols = tuple(Symbol(f"{label}.{number}", signed=signed) for number in range(len(known)))
         self.definers.append(Node(ReadSizes(symbols), [value]))
-        return [dims.of_atom(symbol) for symbol in symbols]
+        return [dims.of_atom(symbol) if size is None else size for symbol, size in zip(symbols, known)]
 
     def count(self, value: Value) -> Dim:
         """The dimension that is the one element of `value`, which is never negative."""
@@ -187,10 +186,11 @@ class Call:
         self.definers += fragment.definers
         return fragment.outputs
 
-    def refuse_others(self, inputs: int, *attributes: str) -> None:
-        """For an operator that keeps gaining options: none may go unnoticed."""
-        if unknown := sorted(self._attributes.keys() - attributes):
-            raise UnsupportedError(f"with the attribute {unknown[0]!r}")
+    def refuse_others(self, inputs: int, *attributes: str, **neutral: object) -> None:
+        """For an operator that keeps gaining options. Some attributes are understood only if `neutral`."""
+        for name in sorted(self._attributes.keys() - attributes):
+            if self.param(name) != neutral.get(name):
+                raise UnsupportedError(f"with the attribute {name!r}")
         if extra := [position for position in range(inputs, len(self.inputs)) if self.inputs[position]]:
             raise UnsupportedError(f"with input {extra[0]}")
 
@@ -231,7 +231,8 @@ class Call:
             return
         require = self.require.that
         require(len(self.inputs) <= expected.max_inputs, f"at most {expected.max_inputs} inputs")
-        require(len(self.inputs) >= expected.required_inputs, f"at least {expected.required_inputs} inputs")
+        for position in expected.required_inputs:
+            require(self.optional(position), f"input {position}")
         require(0 < self.output_count <= expected.max_outputs, f"1 to {expected.max_outputs} outputs")
         for name in expected.required_attributes:
             require(name in self._attributes, f"the attribute {name!r}")
@@ -241,16 +242,31 @@ class Call:
                 attribute.type == expected.attribute_types.get(name, attribute.type),
                 f"another type of {name!r}",
             )
+        for position, value in enumerate(self.inputs):
+            if value and value.type != UNKNOWN and not expected.accepts(position, value.dtype):
+                raise UnsupportedError(f"opset {self.opset} does not define it for {value.dtype}")
+
+
+def known_elements(value: Value, name: str) -> list[Dim | None]:
+    """The elements of a small integer tensor, with None for those that only a run can tell."""
+    if (known := contents(fold_expression(value))) is not None:
+        return list(known.ravel().tolist())
+    if isinstance(value.op, Concat) and value.rank == 1:
+        return [size for part in value.operands for size in known_elements(part, name)]
+    if not isinstance(count := value.type.size, int):
+        raise Undecided(f"{name}'s length", value, shape_only=True)
+    return [None] * count
 
 
 Results: TypeAlias = Value | Sequence[Value]
 Reader: TypeAlias = Callable[[Call], Results]
+AnyReader = TypeVar("AnyReader", bound=Reader)
 
 READERS: dict[tuple[str, str], Reader] = {}
 
 
-def reads(*op_types: str, domain: str = "") -> Callable[[Reader], Reader]:
-    def register(reader: Reader) -> Reader:
+def reads(*op_types: str, domain: str = "") -> Callable[[AnyReader], AnyReader]:
+    def register(reader: AnyReader) -> AnyReader:
         READERS.update({(domain, op_type): reader for op_type in op_types})
         return reader
 

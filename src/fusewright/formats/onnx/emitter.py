@@ -6,7 +6,7 @@ import copy
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import onnx
@@ -54,14 +54,15 @@ class NoSpelling(Exception):
 
 Written: TypeAlias = Tensor | Value | Sequence[Tensor | Value]
 Writer: TypeAlias = Callable[..., Written]
+AnyWriter = TypeVar("AnyWriter", bound=Writer)
 
 WRITERS: dict[Op | type[Op], Writer] = {}
 
 
-def writes(*kinds: Op | type[Op]) -> Callable[[Writer], Writer]:
+def writes(*kinds: Op | type[Op]) -> Callable[[AnyWriter], AnyWriter]:
     """Registers `function(emitter, op, *operands)`. It may answer with values, to be spelled in turn."""
 
-    def register(writer: Writer) -> Writer:
+    def register(writer: AnyWriter) -> AnyWriter:
         WRITERS.update(dict.fromkeys(kinds, writer))
         return writer
 
@@ -175,7 +176,8 @@ class Emitter:
     ) -> list[Tensor]:
         """Emits a node with `count` results. A parameter that is None is left out."""
         spelling = signature(op_type, self.opset)
-        if spelling is None or (inputs and not _accepts(spelling.first_types, inputs[0])):
+        typed = ((position, item) for position, item in enumerate(inputs) if isinstance(item, Value))
+        if spelling is None or not all(spelling.accepts(position, item.dtype) for position, item in typed):
             raise NoSpelling
         slots, attributes = dict(enumerate(inputs)), {}
         for name, given in parameters.items():
@@ -205,13 +207,6 @@ class Emitter:
         emitted = Emitted(proto, [self.tensor(item) if item else None for item in inputs], list(outputs))
         self.emitted.append(emitted)
         return emitted
-
-
-def _accepts(types: frozenset[str], item: Tensor | Value | None) -> bool:
-    if not isinstance(item, Value):
-        return True
-    name = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(item.dtype))
-    return f"tensor({name.lower()})" in types
 
 
 def _as_input(given: Any) -> Value:

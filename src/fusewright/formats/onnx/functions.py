@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 import onnx
+from onnx import shape_inference
 
 from fusewright.formats.onnx.files import Corrupt
 from fusewright.formats.onnx.scopes import all_nodes
@@ -48,7 +49,10 @@ def standard_function(
     if not schema.has_context_dependent_function:  # type: ignore[attr-defined]
         return None
     types = [input_type.SerializeToString() for input_type in input_types]
-    body = schema.get_context_dependent_function(node.SerializeToString(), types)  # type: ignore[attr-defined]
+    try:
+        body = schema.get_context_dependent_function(node.SerializeToString(), types)  # type: ignore[attr-defined]
+    except shape_inference.InferenceError as error:
+        raise ValueError(error) from None
     function = onnx.FunctionProto.FromString(body)
     function.attribute_proto.extend(
         a.default_value for a in schema.attributes.values() if a.default_value.name

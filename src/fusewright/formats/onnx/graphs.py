@@ -6,16 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from fusewright.errors import ModelError, UnsupportedError
-from fusewright.formats.onnx.call import Call, Source, Undecided, standing_for
+from fusewright.formats.onnx.call import Call, Source, standing_for
 from fusewright.formats.onnx.files import Corrupt, TensorReader
 from fusewright.formats.onnx.functions import Functions, instantiate
 from fusewright.formats.onnx.steps import Slot, Step, plan
 from fusewright.formats.onnx.translation import Translator
 from fusewright.formats.onnx.versions import opsets_of
-from fusewright.ir import Graph, Require, Value, constant
+from fusewright.ir import Graph, Value, constant
 from fusewright.ir.requirements import blaming
 from fusewright.ir.types import BOOL, UNKNOWN
 from fusewright.ops.control import BranchesDiffer, branch, failing
@@ -112,10 +113,11 @@ class _Block:
         self, source: Source, steps: Sequence[Step], wanted: Sequence[Slot], levels: int
     ) -> dict[Slot, Value]:
         """Reads `steps`, which begin with an If, once for each value of its condition."""
-        condition = self._value(steps[0].reads[0])
-        if condition.type == UNKNOWN or not isinstance(condition.type.size, int):
-            raise Undecided("condition's shape", condition, shape_only=True)
-        Require().that(condition.dtype == BOOL and condition.type.size == 1, "one boolean as its condition")
+        call = Call(source, [self._value(slot) for slot in steps[0].reads])
+        condition = call[0]
+        if condition.type == UNKNOWN:
+            raise UnsupportedError("")
+        call.require.equal(condition.type.size, 1)
         used = (*(slot for step in steps for slot in step.reads), *wanted)
         known = {slot: self._values[slot] for slot in used if slot in self._values}
         outer = {slot: value for slot, value in known.items() if value is not condition}
@@ -123,7 +125,7 @@ class _Block:
 
         def arm(truth: bool) -> Graph | ModelError:
             inputs, inner = captures.enter()
-            decided = constant(constant(truth).data.reshape((1,) * condition.rank))
+            decided = constant(np.full((1,) * condition.rank, truth))
             block = _Block(dict.fromkeys(known, decided) | dict(zip(outer, inner)), levels, nested=True)
             try:
                 with standing_for(inner, captures.outer):
@@ -135,7 +137,7 @@ class _Block:
 
         then, otherwise = _with_failures([arm(True), arm(False)])
         results = branch(condition, then, otherwise, captures.operands, source.name)
-        self._translator.keep(source, results)
+        self._translator.keep(source, results, call.require.unproved)
         return dict(zip(wanted, results))
 
 
@@ -154,7 +156,8 @@ def _inlined(source: Source, step: Step, operands: Sequence[Value]) -> list[Step
         graph = instantiate(function, source.node)
         opsets = {**source.opsets, **opsets_of(function.opset_import)}
         given = {declared.name: slot for declared, slot in zip(graph.input, step.reads)}
-    elif _is_if(source) and (truth := (call := Call(source, operands))[0].scalar) is not None:
+    elif _is_if(source) and (truth := _known_condition(source, operands)) is not None:
+        call = Call(source, operands)
         graph, opsets = call.param("then_branch" if truth else "else_branch"), dict(source.opsets)
         call.require.that(len(graph.output) == len(step.writes), "branches with as many outputs as it has")
         given = dict(zip(source.captures, step.reads[1:]))
@@ -162,6 +165,11 @@ def _inlined(source: Source, step: Step, operands: Sequence[Value]) -> list[Step
         return []
     steps, outputs = plan(graph, opsets, source.file, given)
     return [*steps, replace(step, source=None, reads=outputs)]
+
+
+def _known_condition(source: Source, operands: Sequence[Value]) -> bool | None:
+    condition = next(iter(source.slots(operands)), None)
+    return condition.scalar if condition and condition.dtype == BOOL else None
 
 
 def _is_if(source: Source) -> bool:

@@ -1,8 +1,9 @@
 """Reads an ONNX model into a graph. Declared types of inner values are never believed."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx
 
@@ -10,10 +11,15 @@ from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.declared import declared_type
 from fusewright.formats.onnx.graphs import ModelFile
-from fusewright.formats.onnx.versions import NEWEST_OPSET, OLDEST_OPSET, opset_imports, opsets_of
+from fusewright.formats.onnx.scopes import all_nodes, check_names
+from fusewright.formats.onnx.versions import NEWEST_OPSET, OLDEST_OPSET, opset_imports, opsets_of, signature
 from fusewright.ir import Array, Dim, TensorType, Value, constant
 from fusewright.ir.types import UNKNOWN
 from fusewright.ops.foreign import Opaque
+
+Message: TypeAlias = onnx.ModelProto | onnx.GraphProto
+
+_CONTENTS = ("node", "initializer", "sparse_initializer", "value_info", "quantization_annotation")
 
 
 def read_onnx(
@@ -28,8 +34,9 @@ def read_onnx(
 
     `specialise` understands an If whose branches differ in rank, at the price of a larger graph.
     """
+    check_names(model)
     opsets = opsets_of(model.opset_import)
-    if not OLDEST_OPSET <= opsets.setdefault("", NEWEST_OPSET) <= NEWEST_OPSET:
+    if not _is_readable(model, opsets.setdefault("", NEWEST_OPSET)):
         raise UnsupportedError(
             f"it uses opset {opsets['']}, and Fusewright reads {OLDEST_OPSET} to {NEWEST_OPSET}; "
             "export it again, or convert it with onnx.version_converter"
@@ -60,18 +67,30 @@ def read_onnx(
     return Network(graph, _header(model), defaults, reread)
 
 
+def _is_readable(model: onnx.ModelProto, opset: int) -> bool:
+    """An older opset will do if none of the model's operators has changed since."""
+    if opset >= OLDEST_OPSET:
+        return opset <= NEWEST_OPSET
+    used = {node.op_type for node in all_nodes(model.graph.node)}
+    return all(signature(name, opset) == signature(name, OLDEST_OPSET) for name in used)
+
+
 def _header(model: onnx.ModelProto) -> onnx.ModelProto:
-    fields = {
-        field.name: value
-        for field, value in model.ListFields()
-        if field.name not in ("graph", "training_info")
-    }
-    kept = ("name", "doc_string", "input", "output", "metadata_props")
-    header = onnx.ModelProto(
-        graph=onnx.GraphProto(**{name: getattr(model.graph, name) for name in kept}), **fields
-    )
+    header = onnx.ModelProto()
+    _copy_fields(model, header, left_out=("graph", "training_info"))
+    _copy_fields(model.graph, header.graph, left_out=_CONTENTS)
     # The nodes of functions are inlined, and bring their domains along.
     inner = opsets_of(entry for function in model.functions for entry in function.opset_import)
     outer = opsets_of(model.opset_import)
     header.opset_import.extend(opset_imports({name: inner[name] for name in inner if name not in outer}))
     return header
+
+
+def _copy_fields(source: Message, target: Message, left_out: Container[str]) -> None:
+    for field, value in source.ListFields():
+        if field.name in left_out:
+            continue
+        if field.message_type:
+            getattr(target, field.name).extend(value)
+        else:  # Protobuf hands out text that is not UTF-8 as bytes, and does not take those back.
+            setattr(target, field.name, value.decode(errors="replace") if isinstance(value, bytes) else value)

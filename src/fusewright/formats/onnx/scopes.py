@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import onnx
 
+from fusewright.formats.onnx.files import Corrupt
+
 
 def nested_graphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
@@ -16,6 +18,24 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
         for graph in nested_graphs(node):
             yield from all_nodes(graph.node)
+
+
+def check_names(model: onnx.ModelProto) -> None:
+    """Protobuf hands out a name that is not UTF-8 as bytes."""
+    names: list[object] = [
+        entry.domain for owner in (model, *model.functions) for entry in owner.opset_import
+    ]
+    graphs = [model.graph]
+    for node in all_nodes(node for owner in (model.graph, *model.functions) for node in owner.node):
+        names += (node.name, node.op_type, node.domain, *node.input, *node.output)
+        names += (attribute.name for attribute in node.attribute)
+        graphs += nested_graphs(node)
+    for graph in graphs:
+        declared = (*graph.input, *graph.output, *graph.value_info)
+        names += (item.name for item in (*declared, *graph.initializer))
+        names += (dim.dim_param for item in declared for dim in item.type.tensor_type.shape.dim)
+    if damaged := [name for name in names if isinstance(name, bytes)]:
+        raise Corrupt(f"the name {damaged[0]!r} is not text; export or download the model again")
 
 
 def defined_names(graph: onnx.GraphProto) -> list[str]:

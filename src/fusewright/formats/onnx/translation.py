@@ -13,6 +13,7 @@ from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx import operators
 from fusewright.formats.onnx.call import READERS, Call, Source
 from fusewright.formats.onnx.opaque import OpaqueNodes
+from fusewright.formats.onnx.twins import Twins
 from fusewright.formats.onnx.versions import signature
 from fusewright.ir import Dim, Node, Requirement, Symbol, TensorType, Value, dims
 from fusewright.ir.graph import producers, upstream
@@ -41,7 +42,7 @@ class Translator:
         self._made = set(producers(arguments))
         self._definers: list[Node] = []
         self._requirements: dict[Requirement, str] = {}
-        self._opaque = OpaqueNodes()
+        self._opaque, self._twins = OpaqueNodes(), Twins()
 
     def translate(self, source: Source, operands: Sequence[Value]) -> Sequence[Value]:
         """Raises `UnsupportedError` if the node cannot be understood."""
@@ -51,24 +52,24 @@ class Translator:
         nodes = self._new_nodes([*(node.outputs[0] for node in call.definers), *results])
         _check_dtypes(nodes)
         may_fold = call.op_type not in _NEVER_FOLDED
-        is_single = may_fold and sum(not isinstance(node.op, Sizes) for node in nodes) <= 1
-        private = {
-            symbol
-            for node in nodes
-            if not (is_single and isinstance(node.op, Control))
-            for symbol in node.op.defines
-        }
-        for requirement in (*call.require.unproved, *(r for node in nodes for r in node.requirements)):
-            if not private & (dims.symbols_of(requirement.left) | dims.symbols_of(requirement.right)):
-                self._requirements.setdefault(requirement, source.label)
-        if private or not is_single:
+        is_pure = may_fold and all(node.op.pure for node in nodes)
+        is_whole = may_fold and _can_stand_alone(call, nodes)
+        private = set() if is_whole else {symbol for node in nodes for symbol in node.op.defines}
+        needs = [
+            need
+            for need in (*call.require.unproved, *(need for node in nodes for need in node.requirements))
+            if private.isdisjoint(dims.symbols_of(need.left) | dims.symbols_of(need.right))
+        ]
+        if not is_whole:
             types, fresh = _hide(private, [value.type for value in results], source.node.output)
-            pure = may_fold and all(node.op.pure for node in nodes)
             imported = Node(
-                Imported(call.op_type, source, types, fresh, partial(_build, source), pure), operands
+                Imported(call.op_type, source, types, fresh, partial(_build, source), is_pure), operands
             )
             results = fold(imported) or imported.outputs
-        return self.keep(source, results)
+        if nodes and is_pure:
+            first = self._twins.first(source, operands, results)
+            results = first if private else results
+        return self.keep(source, results, needs)
 
     def opaque(
         self,
@@ -79,13 +80,16 @@ class Translator:
     ) -> Sequence[Value]:
         return self.keep(source, self._opaque.make(source, operands, declared, obstacle))
 
-    def keep(self, source: Source, results: Sequence[Value]) -> Sequence[Value]:
-        """Records the nodes that `results` add as those of `source`."""
-        for node in self._new_nodes(results):
+    def keep(
+        self, source: Source, results: Sequence[Value], needs: Iterable[Requirement] = ()
+    ) -> Sequence[Value]:
+        """Records the nodes that `results` add as those of `source`, which also `needs` these to hold."""
+        nodes = self._new_nodes(results)
+        for requirement in (*needs, *(requirement for node in nodes for requirement in node.requirements)):
+            self._requirements.setdefault(requirement, source.label)
+        for node in nodes:
             node.name = source.name
             self._made.add(node)
-            for requirement in node.requirements:
-                self._requirements.setdefault(requirement, source.label)
             if node.op.defines:
                 self._definers.append(node)
         return results
@@ -105,6 +109,17 @@ def _check_readable(source: Source, operands: Sequence[Value]) -> None:
         raise UnsupportedError(f"not part of opset {source.opset}")
     if UNKNOWN in (value.type for value in operands):
         raise UnsupportedError("")
+
+
+def _can_stand_alone(call: Call, nodes: Sequence[Node]) -> bool:
+    """Whether writing `nodes` takes no more nodes than the one that they were read from."""
+    match [node.op for node in nodes if not isinstance(node.op, Sizes)]:
+        case [Control()]:
+            return call.op_type == "Loop"
+        case [op]:
+            return not op.defines
+        case others:
+            return not others
 
 
 def _check_dtypes(nodes: Iterable[Node]) -> None:

@@ -7,10 +7,12 @@ by name, so operators ask for a parameter by its newest name and do not care whi
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, SupportsInt, cast
 
 import onnx
 from onnx import defs, helper
+
+from fusewright.ir import DType
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
@@ -18,6 +20,7 @@ NEWEST_OPSET = 29
 #: The former names of parameters that were renamed when they moved.
 FORMER_NAMES: Mapping[str, Mapping[str, str]] = {
     "Pad": {"constant_value": "value"},
+    "Scan": {"scan_input_directions": "directions"},
     "TopK": {"K": "k"},
 }
 
@@ -29,15 +32,19 @@ class Signature:
     since: int
     #: The position of each input.
     inputs: Mapping[str, int]
-    required_inputs: int
+    required_inputs: tuple[int, ...]
     max_inputs: int
     max_outputs: int
     #: The spelling and the default of each attribute.
     attributes: Mapping[str, tuple[str, Any]]
     attribute_types: Mapping[str, int]
     required_attributes: tuple[str, ...]
-    #: The types that the first input may have, spelled like "tensor(float)".
-    first_types: frozenset[str]
+    #: The types that each input may have, spelled like "tensor(float)". The last serves any further ones.
+    input_types: tuple[frozenset[str], ...]
+
+    def accepts(self, position: int, dtype: DType) -> bool:
+        name = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype))
+        return f"tensor({name.lower()})" in self.input_types[min(position, len(self.input_types) - 1)]
 
 
 def schema_of(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | None:
@@ -52,22 +59,29 @@ def schema_of(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | Non
 def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
     if (schema := schema_of(op_type, opset, domain)) is None:
         return None
+    optional = defs.OpSchema.FormalParameterOption.Optional
     newest = {former: name for name, former in FORMER_NAMES.get(op_type, {}).items()}
     return Signature(
         since=schema.since_version,
         inputs={parameter.name: position for position, parameter in enumerate(schema.inputs)},
-        required_inputs=schema.min_input,
+        required_inputs=tuple(
+            position
+            for position, parameter in enumerate(schema.inputs[: schema.min_input])
+            if parameter.option != optional
+        ),
         max_inputs=schema.max_input,
         max_outputs=schema.max_output,
         attributes={
             newest.get(name, name): (name, attribute_value(attribute.default_value))
             for name, attribute in schema.attributes.items()
         },
-        attribute_types={name: attribute.type.value for name, attribute in schema.attributes.items()},
+        attribute_types={
+            name: int(cast(SupportsInt, attribute.type)) for name, attribute in schema.attributes.items()
+        },
         required_attributes=tuple(
             name for name, attribute in schema.attributes.items() if attribute.required
         ),
-        first_types=frozenset(schema.inputs[0].types if schema.inputs else ()),
+        input_types=tuple(frozenset(parameter.types) for parameter in schema.inputs),
     )
 
 

@@ -10,7 +10,7 @@ from fusewright.ops.arrays import added, full, pad_axis, take
 from fusewright.ops.attention import (
     as_mask,
     attend,
-    band,
+    causal,
     inverse_root,
     merge_heads,
     rotate,
@@ -46,8 +46,10 @@ def read_attention(call: Call) -> Results:
     before, after = (call.param(f"{side}_window_size", -1) for side in ("left", "right"))
     may_hide_all = bool(masks) or before >= 0
     after = 0 if call.param("is_causal") else after
-    if window := band(queries, keys, offset, *(None if size < 0 else size for size in (before, after))):
-        masks.append(window)
+    if after >= 0:
+        masks.append(causal(queries, keys, offset + after if after else offset))
+    if before >= 0:
+        masks.append(~causal(queries, keys, offset - (before + 1)))
     precision = F64 if F64 in (dtype, call.dtype("softmax_precision", dtype)) else F32
     terms = [as_mask(term, precision) if term.dtype == BOOL else cast(term, precision) for term in masks]
     mask = added(*terms) if terms else None
@@ -89,7 +91,7 @@ def read_causal_conv(call: Call) -> Results:
     x, weights, activation = call[0], call[1], call.param("activation")
     batch, channels, length = x.shape
     if (kernel := weights.type.static_shape) is None:
-        raise Undecided("kernel's shape", weights, shape_only=True)
+        raise Undecided("weights' shape", weights, shape_only=True)
     call.require.that(activation in ("none", "silu", "swish"), f"a known activation, not {activation!r}")
     slide = Slide(kernel[2], dilation=call.param("dilation", 1))
     shape = (batch, channels, slide.extent - 1)

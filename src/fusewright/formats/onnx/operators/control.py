@@ -1,7 +1,8 @@
 """Loops, and the writing of all control flow. An If is read together with the graph around it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 import onnx
@@ -10,12 +11,11 @@ from onnx import helper
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.call import Call, Results, reads
 from fusewright.formats.onnx.emitter import Emitter, Tensor, Written, writes
-from fusewright.ir import Dim, TensorType, Value, constant
+from fusewright.ir import TensorType, Value, constant
 from fusewright.ir.types import BOOL, I64
-from fusewright.ops.arrays import flip
+from fusewright.ops.arrays import flip, take
 from fusewright.ops.control import Fail, If, Loop, repeat, runs_to_limit, scan
 from fusewright.ops.folding import fold_expression
-from fusewright.ops.indexing import Gather
 from fusewright.ops.movement import expand, move_axis, reshape
 from fusewright.ops.nesting import Fragment
 from fusewright.ops.sizes import contents, sizes
@@ -87,32 +87,50 @@ def write_loop(emit: Emitter, op: Loop, limit: Value, condition: Value, *operand
 
 @reads("Scan")
 def read_scan(call: Call) -> Results:
-    if call.opset < 9:
-        raise UnsupportedError("with the batch axis of opset 8")
     scanned = call.param("num_scan_inputs")
-    call.require.that(0 < scanned <= len(call.inputs), "at least one input to scan")
-    state, sequences = call.operands[:-scanned], call.operands[-scanned:]
+    call.require.that(0 < scanned <= len(call.operands), "at least one input to scan")
+    if call.opset >= 9:
+        return _scan(call, call.operands, call.captures)
+    if call.optional(0):
+        raise UnsupportedError("with the sequence lengths of opset 8")
+    # Opset 8 gave every operand a batch axis.
+    return _over_rows(
+        call, [], call.operands, call.captures, lambda rows, inner: Fragment(_scan(call, rows, inner))
+    )
+
+
+def _scan(call: Call, operands: Sequence[Value], captures: Sequence[Value]) -> list[Value]:
+    carried = len(operands) - call.param("num_scan_inputs")
     sequences = [
         _directed(move_axis(sequence, axis, 0), backward)
-        for sequence, (axis, backward) in zip(sequences, _orientations(call, "input", sequences))
+        for sequence, (axis, backward) in zip(
+            operands[carried:], _orientations(call, "input", operands[carried:])
+        )
     ]
-    count: Dim = sequences[0].shape[0]
-    for sequence in sequences:
-        count = call.require.equal(count, sequence.shape[0])
 
-    def step(iteration: Value, before: list[Value], captures: list[Value]) -> Fragment:
-        rows = [Gather(0)(sequence, iteration) for sequence in captures[:scanned]]
-        return call.nested("body", [*before, *rows], captures[scanned:])
-
-    results = scan(count, state, [*sequences, *call.captures], step, call.source.name)
-    stacked = results[len(state) :]
-    return [
-        *results[: len(state)],
-        *(
-            move_axis(_directed(rows, backward), 0, axis)
-            for rows, (axis, backward) in zip(stacked, _orientations(call, "output", stacked))
-        ),
+    results = _over_rows(call, operands[:carried], sequences, captures, partial(call.nested, "body"))
+    stacked = [
+        move_axis(_directed(rows, backward), 0, axis)
+        for rows, (axis, backward) in zip(results[carried:], _orientations(call, "output", results[carried:]))
     ]
+    return [*results[:carried], *stacked]
+
+
+def _over_rows(
+    call: Call,
+    state: Sequence[Value],
+    sequences: Sequence[Value],
+    captures: Sequence[Value],
+    function: Callable[[Sequence[Value], Sequence[Value]], Fragment],
+) -> Sequence[Value]:
+    """Repeats `function`, which takes the state with one row of each sequence, and the captures."""
+    count = reduce(call.require.equal, (sequence.shape[0] for sequence in sequences))
+
+    def step(iteration: Value, before: list[Value], inner: list[Value]) -> Fragment:
+        rows = [take(sequence, iteration) for sequence in inner[: len(sequences)]]
+        return function([*before, *rows], inner[len(sequences) :])
+
+    return scan(count, state, [*sequences, *captures], step, call.source.name)
 
 
 def _orientations(call: Call, side: str, tensors: Sequence[Value]) -> list[tuple[int, bool]]:

@@ -29,7 +29,7 @@ def read_gemm(call: Call) -> Value:
     if a.rank == 2 and is_float(a.dtype):
         return Gemm(alpha, beta, transpose_a, transpose_b)(a, b, *addends)
     call.require.that(b.rank == 2, "a matrix as its second input")
-    y = product(_swapped(a, transpose_a and a.rank > 1), _swapped(b, transpose_b))
+    y = product(swapped(a, transpose_a), swapped(b, transpose_b))
     terms = [(y, alpha), *((expand(addend, y.shape), beta) for addend in addends if beta)]
     if all(factor == 1 for _, factor in terms):
         return added(*(term for term, _ in terms))
@@ -37,8 +37,8 @@ def read_gemm(call: Call) -> Value:
     return cast(added(*(cast(term, real) * factor for term, factor in terms)), a.dtype)
 
 
-def _swapped(matrices: Value, wanted: bool) -> Value:
-    return move_axis(matrices, -1, -2) if wanted else matrices
+def swapped(matrices: Value, wanted: bool) -> Value:
+    return move_axis(matrices, -1, -2) if wanted and matrices.rank > 1 else matrices
 
 
 @writes(Gemm)
@@ -55,6 +55,6 @@ def read_einsum(call: Call) -> Value:
 
 @reads("GroupedMatMul")
 def read_grouped_matmul(call: Call) -> Value:
-    weights, groups = _swapped(call[1], call.param("transB")), call[2]
+    weights, groups = swapped(call[1], call.param("transB")), call[2]
     y = squeeze(matmul(unsqueeze(call[0], 1, 2), take(weights, groups)), 2)
     return y + take(call[3], groups) if call.optional(3) else y

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import numpy_helper
 
-from fusewright.formats.onnx.call import Call, Results, Undecided, reads
+from fusewright.formats.onnx.call import Call, Results, Undecided, known_elements, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
 from fusewright.ir import Dim, Shape, Value, dims
+from fusewright.ops.arrays import flat
+from fusewright.ops.elementwise import equal, mul, where
 from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.movement import (
     Concat,
@@ -26,32 +28,43 @@ from fusewright.ops.movement import (
     unsqueeze,
 )
 from fusewright.ops.padding import Pad, Padding, PadWithData
+from fusewright.ops.reduction import Fold
+from fusewright.ops.sizes import sizes
 
 _INT64 = np.iinfo(np.int64)
 
 
 @reads("Reshape")
 def read_reshape(call: Call) -> Value:
-    x, wanted = call[0], call.sizes("shape")
-    copies_zero = not call.param("allowzero")
-    # 1 where a size is to be inferred. A size that arrives at run time may be -1 as well.
-    inferred = [dims.is_positive(-size) for size in wanted]
-    shape = []
-    for axis, (size, unknown) in enumerate(zip(wanted, inferred)):
-        call.require.at_least(size, -1)
-        if copies_zero and axis < x.rank and size != x.shape[axis]:
-            if size == 0 or not dims.provably_le(0, size):
-                size += x.shape[axis] * (1 - dims.is_positive(size) - unknown)
-            else:  # Should it be 0 after all, it must not stand for another size.
-                call.require.at_least(size, dims.minimum(x.shape[axis], 1))
-        shape.append(size + 2 * unknown)
-    if any(unknown != 0 for unknown in inferred):
-        known = dims.product(shape)
-        call.require.at_least(1, sum(inferred))
-        call.require.at_least(known, sum(inferred))
-        missing = dims.floordiv(x.type.size, known)
-        shape = [size + (missing - 1) * unknown for size, unknown in zip(shape, inferred)]
+    x, wanted = call[0], known_elements(call[1], "shape")
+    if None in wanted:
+        resolved = call.as_sizes(_resolved_at_run_time(call), "shape")
+        return reshape(
+            x, (old if isinstance(old, int) and old > 0 else new for old, new in zip(wanted, resolved))
+        )
+    shape = call.sizes("shape")
+    for axis, size in enumerate(shape[: 0 if call.param("allowzero") else x.rank]):
+        if size == 0:
+            shape[axis] = x.shape[axis]
+        elif size not in (-1, x.shape[axis]):  # Should it be 0 after all, it must not stand for another size.
+            call.require.at_least(size, dims.minimum(x.shape[axis], 1))
+    if -1 in shape:
+        axis = shape.index(-1)
+        known = dims.product(replace_at(shape, axis))
+        call.require.that(shape.count(-1) == 1, "at most one size of -1")
+        call.require.at_least(known, 1)
+        shape[axis] = dims.floordiv(x.type.size, known)
     return reshape(x, shape)
+
+
+def _resolved_at_run_time(call: Call) -> Value:
+    """The shape without its 0s and its -1. As expressions, all of their cases would grow too large."""
+    x, shape = call[0], flat(call[1])
+    if not call.param("allowzero"):
+        count = dims.as_number(shape.shape[0])
+        shape = where(equal(shape, 0), sizes((*x.shape, *[0] * count)[:count]), shape)
+    is_inferred = equal(shape, -1)
+    return where(is_inferred, x.type.size / Fold((0,), mul)(where(is_inferred, 1, shape)), shape)
 
 
 @reads("Flatten")
@@ -193,8 +206,7 @@ def write_concat(emit: Emitter, op: Concat, *parts: Value) -> Tensor:
 def read_split(call: Call) -> Results:
     x = call[0]
     axis = call.axis(x.rank)
-    sizes = call.sizes("split") or _even_split(call, x.shape[axis])
-    return Split(axis, tuple(sizes)).outputs(x)
+    return Split(axis, tuple(call.sizes("split") or _even_split(call, x.shape[axis]))).outputs(x)
 
 
 def _even_split(call: Call, size: Dim) -> Sequence[Dim]:

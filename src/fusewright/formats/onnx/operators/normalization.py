@@ -89,6 +89,7 @@ def write_layer_norm(emit: Emitter, op: LayerNorm, x: Value, *parameters: Value)
     return emit("LayerNormalization", x, *parameters, axis=op.axes[0], epsilon=op.epsilon)
 
 
+@reads("SimplifiedLayerNormalization", domain="com.microsoft")
 @reads("RMSNormalization", "SimplifiedLayerNormalization")
 def read_rms_norm(call: Call) -> Results:
     x, scale = call[0], call[1]

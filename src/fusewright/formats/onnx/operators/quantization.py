@@ -4,12 +4,11 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.call import Call, Results, reads
-from fusewright.formats.onnx.operators.window import kernel_of, read_slides
+from fusewright.formats.onnx.operators.window import convolution
 from fusewright.ir import DType, Value, constant
 from fusewright.ir.types import F32, I32, is_integer, value_range
 from fusewright.ops.activations import clip
 from fusewright.ops.arrays import flat, take
-from fusewright.ops.convolution import Conv
 from fusewright.ops.elementwise import cast, equal, maximum, minimum, round_even, where
 from fusewright.ops.matmul import matmul
 from fusewright.ops.movement import along, reshape
@@ -46,7 +45,7 @@ def _computable(x: Value) -> Value:
 def _spread(call: Call, parameter: Value) -> Value:
     """A scale or zero point for the whole tensor, each channel or each block, shaped to broadcast."""
     x, parameter = call[0], _computable(parameter)
-    if parameter.type.size == 1:
+    if parameter.type.size == 1 or call.param("axis", 1) >= x.rank:
         return reshape(parameter, ())
     axis = call.axis(x.rank, default=1)
     if block := call.param("block_size"):
@@ -118,9 +117,5 @@ def read_qlinear_conv(call: Call) -> Value:
 def _integer_conv(
     call: Call, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, bias: Value | None
 ) -> Value:
-    operands = (
-        _centred(x, x_zero and reshape(x_zero, ())),
-        _centred(w, w_zero and along(w_zero, 0, w.rank)),
-        bias,
-    )
-    return Conv(read_slides(call, kernel_of(call, w)), False, call.param("group"))(*filter(None, operands))
+    x, w = _centred(x, x_zero and reshape(x_zero, ())), _centred(w, w_zero and along(w_zero, 0, w.rank))
+    return convolution(call, x, w, bias)

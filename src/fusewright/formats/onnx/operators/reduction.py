@@ -1,7 +1,7 @@
 """Reductions and softmax."""
 
 from fusewright.formats.onnx.call import Call, reads
-from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
+from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, Written, writes
 from fusewright.ir import Value, dims
 from fusewright.ops.arrays import positions
 from fusewright.ops.elementwise import cast, equal, maximum, minimum
@@ -39,8 +39,9 @@ def write_reduce(emit: Emitter, op: Reduce, x: Value) -> Tensor:
 
 
 @writes(Fold)
-def write_fold(emit: Emitter, op: Fold, x: Value) -> Value:
-    return Reduce(op.axes, next(kind for kind, combine in FOLDS.items() if combine == op.combine))(x)
+def write_fold(emit: Emitter, op: Fold, x: Value) -> Written:
+    kind = next(kind for kind, combine in FOLDS.items() if combine == op.combine)
+    return write_reduce(emit, Reduce(op.axes, kind), x) if op.axes else x
 
 
 @reads("Softmax", "LogSoftmax")

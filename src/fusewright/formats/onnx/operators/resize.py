@@ -45,12 +45,14 @@ def _stretches(call: Call, old: Sequence[Dim]) -> list[Stretch]:
             for size, scale in zip(old, call.param("scales"), strict=True)
         ]
     policy = call.param("keep_aspect_ratio_policy", "stretch")
-    if policy == "stretch":
+    if policy == "stretch" and not call.param("antialias"):
         return [Stretch(size) for size in new]
     wanted = call.param("sizes")
     known = [size for size in old if isinstance(size, int)]
     if len(known) < len(old):
         raise Undecided("input's shape", call[0], shape_only=True)
+    if policy == "stretch":  # The width of the filter depends on the scale.
+        return [Stretch(size) for size in wanted]
     scale = (min if policy == "not_larger" else max)(after / before for after, before in zip(wanted, known))
     return [Stretch(math.floor(size * scale + 0.5), scale) for size in known]
 

@@ -117,7 +117,7 @@ def read_deform_conv(call: Call) -> Value:
         call.param("offset_group"),
     )
     batch, channels, *space = x.shape
-    slides, counts = read_slides(call, kernel_of(call, weights)), call[2].shape[2:]
+    slides, counts = read_slides(call, kernel_of(weights)), call[2].shape[2:]
     area, places, images = (
         dims.product(slide.size for slide in slides),
         dims.product(counts),

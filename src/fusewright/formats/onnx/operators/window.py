@@ -42,21 +42,26 @@ def read_slides(call: Call, kernel: Sequence[int]) -> tuple[Slide, ...]:
     return tuple(Slide(*fields) for fields in zip(kernel, strides, dilations, amounts, strict=True))
 
 
-def kernel_of(call: Call, weights: Value) -> Sequence[int]:
-    kernel = weights.type.with_shape(weights.shape[2:]).static_shape or call.param("kernel_shape")
-    if kernel is None:
+def kernel_of(weights: Value) -> Sequence[int]:
+    if (kernel := weights.type.with_shape(weights.shape[2:]).static_shape) is None:
         raise Undecided("kernel's shape", weights, shape_only=True)
     return kernel
 
 
 @reads("Conv")
 def read_conv(call: Call) -> Value:
-    return Conv(read_slides(call, kernel_of(call, call[1])), False, call.param("group"))(*call.operands)
+    return convolution(call, call[0], call[1], call.optional(2))
+
+
+def convolution(call: Call, x: Value, weights: Value, bias: Value | None) -> Value:
+    """Of these operands, with the node's attributes."""
+    conv = Conv(read_slides(call, kernel_of(weights)), False, call.param("group", 1))
+    return conv(*filter(None, (x, weights, bias)))
 
 
 @reads("ConvTranspose")
 def read_conv_transpose(call: Call) -> Value:
-    slides = read_slides(call, kernel_of(call, call[1]))
+    slides = read_slides(call, kernel_of(call[1]))
     output_padding = tuple(call.param("output_padding") or [0] * len(slides))
     if output_shape := call.param("output_shape"):
         output_shape = tuple(output_shape[-len(slides) :])
