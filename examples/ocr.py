@@ -1,0 +1,32 @@
+"""Reads the text in images with unmodified RapidOCR, whose three networks run in Fusewright.
+
+pip install rapidocr-onnxruntime==1.4.4
+python examples/ocr.py page.png
+"""
+
+import argparse
+
+import fusewright as fw
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description="Print each line of text in the images, with its confidence."
+    )
+    parser.add_argument("images", nargs="+")
+    images = parser.parse_args().images
+
+    with fw.patch_onnxruntime():
+        # Imported under the patch, which also turns ONNX Runtime's telemetry off.
+        from rapidocr_onnxruntime import RapidOCR
+
+        ocr = RapidOCR()  # Its sessions keep their engines after the block.
+
+    for image in images:
+        lines, _ = ocr(image)
+        for _box, text, confidence in lines or []:
+            print(f"{confidence:.2f}  {text}")
+
+
+if __name__ == "__main__":
+    main()
