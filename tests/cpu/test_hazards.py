@@ -47,6 +47,12 @@ def test_an_empty_sum_still_runs_its_epilogue(isa):
     )
 
 
+def test_weights_that_arrive_at_run_time_over_one_channel(isa):
+    check(Conv(THREE_BY_THREE, False, 1), normal(1, 1, 4, 5), normal(12, 1, 3, 3), isa=isa)
+    last = Conv(THREE_BY_THREE, True, 1)
+    check(last, normal(1, 4, 5, 1), normal(12, 1, 3, 3), isa=isa)
+
+
 def test_layer_norm_is_stable_far_from_zero(isa):
     x = np.array([[30000, 30001, 30002, 30003]], F32)
     y = build(graph_of(lambda x: LayerNorm((1,), 1e-5)(x, constant(1, F32)), x), isa).run(feed([x]))["y0"]

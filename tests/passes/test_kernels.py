@@ -87,6 +87,14 @@ CASES = [
     ),
     misses(
         "elementwise_before_reshape",
+        "a sum of two products",
+        f"{ROWS}, float[N,2,6] z",
+        f"{SPLIT} q = MatMul(z, v) y = Add(r, q)",
+        **LAYER,
+        v=noise(6, 4),
+    ),
+    misses(
+        "elementwise_before_reshape",
         "a bias along another axis",
         ROWS,
         f"{SPLIT} y = Add(r, b)",

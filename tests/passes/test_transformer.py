@@ -29,7 +29,20 @@ def repeated(axis):
     return body, {"axis": [axis], "group": [1, 2, 2, 1, 1], "heads": [2, 4, -1, 6], "c": 0.05}
 
 
+SPELLED = "m = ReduceMax(x, axes) d = Sub(x, m) e = Exp(d) t = ReduceSum(e, summed)"
+
 CASES = [
+    fires("softmax", "a quotient", ROWS, f"{SPELLED} y = Div(e, t)", "Softmax", axes=[1], summed=[1]),
+    fires(
+        "softmax",
+        "a logarithm",
+        ROWS,
+        f"{SPELLED} l = Log(t) y = Sub(d, l)",
+        "LogSoftmax",
+        axes=[2],
+        summed=[-1],
+    ),
+    misses("softmax", "two different axes", ROWS, f"{SPELLED} y = Div(e, t)", axes=[1], summed=[2]),
     fires(
         "attention",
         "a divided and masked product",
@@ -58,7 +71,8 @@ CASES = [
         "attention",
         "rows that hide every key",
         f"{HEADS}, float[N,1] mask",
-        f"{SCORES} h = Less(mask, zero) d = Mul(s, c) z = Where(h, hidden, d) p = Softmax(z) n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)",
+        f"{SCORES} h = Less(mask, zero) d = Mul(s, c) z = Where(h, hidden, d) "
+        "p = Softmax(z) n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)",
         "Less Attention",
         hidden=-float("inf"),
         c=0.05,

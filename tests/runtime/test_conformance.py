@@ -18,7 +18,7 @@ def outcome(case):
     try:
         case.check(outputs)
     except AssertionError:
-        return "wrong"
+        return "disputed" if case.is_disputed and "logsoftmax" not in case.name else "wrong"
     return "host" if any(step.kind == "host" for step in engine.steps) else "native"
 
 

@@ -17,6 +17,7 @@ from fusewright.cpu.kernels.mapreduce import map_reduce
 from fusewright.cpu.kernels.sequential import whole
 from fusewright.cpu.kernels.weights import with_readable_weights
 from fusewright.cpu.kernels.window import window
+from fusewright.cpu.kernels.winograd import choose_winograd, winograd
 from fusewright.cpu.llvm import compile_object
 from fusewright.cpu.support import support_functions
 from fusewright.ir import Graph, Node, dims
@@ -40,10 +41,10 @@ def supports(node: Node) -> bool:
     )
 
 
-def compile_graph(graph: Graph, isa: Isa, stand_in: StandIn) -> Program:
+def compile_graph(graph: Graph, isa: Isa, stand_in: StandIn, *, exact_places: bool = False) -> Program:
     schedule = lower(graph, supports)
     schedule = replace(schedule, steps=rewritten(schedule.steps, with_readable_weights))
-    options = Options(isa, estimator(graph))
+    options = Options(isa, estimator(graph), exact_places)
     kernels: dict[str, str] = {}
     launches: dict[Any, tuple[str, Launch]] = {}
     steps = []
@@ -94,6 +95,8 @@ def _generate(step: Region | Whole, options: Options) -> Launch:
     if isinstance(step, Whole):
         return whole(step, options)
     match step.core:
+        case Contraction() if directions := choose_winograd(step, options):
+            launch = winograd(step, directions, options)
         case Contraction():
             launch = contraction(step, options)
         case Attending():

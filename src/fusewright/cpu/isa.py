@@ -36,6 +36,7 @@ class Isa:
     float_control: FloatControl = field(repr=False)
     #: How inline assembly asks for a vector register. Empty if a vector takes several.
     vector_constraint: str = field(repr=False)
+    vector_prefix: str = field(repr=False)
     #: Instructions that relax a spinning core, and that give a 64-bit count of ticks.
     pause: str = field(repr=False)
     clock: str = field(repr=False)
@@ -51,6 +52,7 @@ _X86 = {
     "triple": "x86_64-unknown-linux-gnu",
     "float_control": _MXCSR,
     "vector_constraint": "v",
+    "vector_prefix": "xmm",
     "pause": "call void @llvm.x86.sse2.pause()",
     "clock": "call i64 @llvm.readcyclecounter()",
     "ticks_per_ms": 2_500_000,

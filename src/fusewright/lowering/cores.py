@@ -73,7 +73,14 @@ def _sliding(node: Node, op: Conv | Pool, domain: Shape, memory: Memory) -> Core
     steps = (image, *(stride * slide.stride for stride, slide in zip(pixel, op.slides)))
     kernel = _weights(node.inputs[1], memory) if isinstance(op, Conv) else None
     taps = tuple(
-        Taps(slide.size, stride * slide.dilation, kernel.strides[axis] if kernel else 0, bound)
+        Taps(
+            slide.size,
+            stride * slide.dilation,
+            kernel.strides[axis] if kernel else 0,
+            slide.stride,
+            slide.dilation,
+            bound,
+        )
         for axis, (slide, stride, bound) in enumerate(zip(op.slides, pixel, bounds), start=2)
     )
 
@@ -82,9 +89,9 @@ def _sliding(node: Node, op: Conv | Pool, domain: Shape, memory: Memory) -> Core
         return View(kernel.buffer, domain, (0,) * len(steps) + strides, kernel.offset)
 
     if per_channel:
-        data, last = View(source.buffer, domain, (*steps, channel), offset), op.slides[-1]
+        data = View(source.buffer, domain, (*steps, channel), offset)
         weights, combine = (weight_view(kernel.strides[0]), add) if kernel else (None, op.combine)  # type: ignore[union-attr]
-        return Window(x.dtype, data, weights, taps, combine, last.stride, last.dilation)
+        return Window(x.dtype, data, weights, taps, combine)
     assert kernel
     depth, (filter_stride, depth_stride) = kernel.shape[1], kernel.strides[:2]
     grouped = len(domain) > x.rank
@@ -100,4 +107,4 @@ def _bound(axis: int, slide: Slide, size: Dim, positions: Dim, op: Conv | Pool) 
     # A pool's last window may start up to a stride later than its padding allows.
     most_beyond = dims.bounds(after)[1] + (slide.stride - 1) * isinstance(op, Pool)
     overhang = int(dims.bounds(before)[1]), int(max(min(dims.bounds(beyond)[1], most_beyond), 0))
-    return Bound(axis, slide.stride, slide.dilation, before, size, overhang) if any(overhang) else None
+    return Bound(axis, before, size, overhang) if any(overhang) else None

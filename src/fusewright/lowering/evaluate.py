@@ -95,7 +95,7 @@ class _Evaluator:
         for tap in product(*(range(self.size(taps.count)) for taps in core.taps)):
             places = [
                 (
-                    self.grid[bound.axis] * bound.stride + k * bound.dilation - self.size(bound.before),
+                    self.grid[bound.axis] * taps.stride + k * taps.dilation - self.size(bound.before),
                     bound.extent,
                 )
                 for k, taps in zip(tap, core.taps)

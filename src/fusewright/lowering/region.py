@@ -101,8 +101,6 @@ class Bound:
     """A tap counts where `0 <= index[axis] * stride + tap * dilation - before < extent`."""
 
     axis: int
-    stride: int
-    dilation: int
     before: Dim
     extent: Dim
     #: The most that any window reaches past either end.
@@ -116,6 +114,9 @@ class Taps:
     count: Dim
     data_stride: Dim
     weight_stride: Dim
+    #: For a window: how it moves from point to point, and how far apart its taps are, in positions.
+    stride: int = 1
+    dilation: int = 1
     bound: Bound | None = None
 
 
@@ -151,9 +152,6 @@ class Window(Core):
     """
 
     combine: Arithmetic
-    #: The stride and the dilation along the last of those axes.
-    stride: int
-    dilation: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from fusewright.ops.movement import Concat, replace_at
 
 @dataclass(frozen=True)
 class Append(Op):
-    """Writes its other operands into the first, from `start` on along `axis`, and gives all up to their end."""
+    """Writes its other operands into the first, from `start` on along `axis`, and gives all up to there."""
 
     axis: int
     start: Dim

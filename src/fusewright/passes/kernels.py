@@ -85,7 +85,9 @@ def elementwise_before_reshape(node: Node, root: Value) -> Proposal:
         if not isinstance(reshaped.op, Reshape) or reshaped.shape != root.shape or len(reshaped.readers) > 1:
             continue
         (source,) = reshaped.operands
-        if len(source.uses) == 1 and _ends_epilogue(source):
+        # Where another operand ends an epilogue too, the arithmetic has a place already.
+        rivals = (value for value in node.inputs if value.shape == root.shape and _ends_epilogue(value))
+        if len(source.uses) == 1 and _ends_epilogue(source) and not any(rivals):
             operands = [
                 source if value is reshaped else _before_reshape(value, root, source) for value in node.inputs
             ]

@@ -7,7 +7,20 @@ import numpy as np
 from fusewright.ir import Dim, Node, Value, constant, dims
 from fusewright.ir.types import is_float
 from fusewright.ops.activations import reciprocal
-from fusewright.ops.elementwise import Cast, Elementwise, add, bit_not, div, equal, mul, neg, sqrt, where
+from fusewright.ops.elementwise import (
+    Cast,
+    Elementwise,
+    add,
+    bit_not,
+    div,
+    equal,
+    exp,
+    log,
+    mul,
+    neg,
+    sqrt,
+    where,
+)
 from fusewright.ops.matmul import matmul
 from fusewright.ops.movement import (
     Concat,
@@ -26,7 +39,7 @@ from fusewright.ops.reduction import Reduce, Softmax
 from fusewright.ops.transformer import Adjustment, Attention, RmsNorm, Rotary
 from fusewright.rewrite import Pass, Proposal, Rewriter, const, number, op, var
 
-fuse_transformer = Pass("fuse_transformer", "Recognises attention, rotary embeddings and RMS normalization.")
+fuse_transformer = Pass("fuse_transformer", "Recognises softmax, attention, rotary embeddings and RMS norm.")
 share_heads = Pass("share_heads", "Lets the queries of a group read one key and value, not copies of them.")
 explain_attention = Pass("explain_attention", "Notes why each softmax of a product was not fused.")
 pack_projections = Pass(
@@ -66,6 +79,17 @@ def rotary(x: Value, cosines: Value, sines: Value, first: Slice, second: Slice, 
         if [(*span.resolve(size), span.step) for span, size in zip(slicing.spans, x.shape)] != wanted:
             return None
     return Rotary()(x, cosines, sines)
+
+
+SHIFTED = X - op(Reduce, X, name="peak")
+TOTAL = op(Reduce, op(exp, SHIFTED), name="total")
+
+
+@fuse_transformer.rule(op(exp, SHIFTED) / TOTAL | SHIFTED - op(log, TOTAL))
+def softmax(node: Node, x: Value, peak: Reduce, total: Reduce) -> Proposal:
+    if not peak.axes or (peak, total) != (Reduce(peak.axes, "Max"), Reduce(peak.axes, "Sum")):
+        return None
+    return Softmax(peak.axes, logarithm=node.op != div)(x)
 
 
 @dataclass(frozen=True)
@@ -110,16 +134,16 @@ def _adjust(scores: Scores, node: Node, position: int) -> Scores | Obstacle:
     )
 
 
-WEIGHTS = op(Softmax, var("scores"), name="softmax")
+WEIGHTS = op(Softmax, var("scores"), name="weighing")
 WITHOUT_NAN = op(where, op(bit_not, op(equal, WEIGHTS, WEIGHTS)), 0, WEIGHTS) | op(
     where, op(equal, WEIGHTS, WEIGHTS), WEIGHTS, 0
 )
 
 
 @fuse_transformer.rule(op(matmul, WEIGHTS | WITHOUT_NAN.named("cleaned"), var("value")))
-def attention(scores: Value, softmax: Softmax, value: Value, cleaned: Value | None = None) -> Proposal:
+def attention(scores: Value, weighing: Softmax, value: Value, cleaned: Value | None = None) -> Proposal:
     found = _trace_scores(scores)
-    if not isinstance(found, Scores) or softmax != Softmax((scores.rank - 1,)) or value.rank < 2:
+    if not isinstance(found, Scores) or weighing != Softmax((scores.rank - 1,)) or value.rank < 2:
         return None
     (query, a), (key, b) = (_unscaled(operand) for operand in found.product.inputs)
     scaling = [constant(a * b, scores.dtype)] * (a * b != 1)
@@ -128,7 +152,7 @@ def attention(scores: Value, softmax: Softmax, value: Value, cleaned: Value | No
 
 
 def _unscaled(x: Value) -> tuple[Value, float]:
-    """Exporters scale the query, the key or both. Half precision keeps that, which guards against overflow."""
+    """Exporters scale the query, the key or both. In half precision that guards against overflow."""
     if x.op in (mul, div) and len(x.uses) == 1 and x.dtype.itemsize >= 4:
         for tensor, factor in [x.operands, x.operands[::-1]][: 2 if x.op == mul else 1]:
             if factor.scalar is not None and tensor.shape == x.shape and 1e-3 <= abs(factor.scalar) <= 1e3:
@@ -138,7 +162,7 @@ def _unscaled(x: Value) -> tuple[Value, float]:
 
 @share_heads.rule(op(Attention, name="fused"))
 def share_repeated_heads(node: Node, root: Value, fused: Attention) -> Proposal:
-    """Grouped-query attention copies each key and value for its group of queries. A broadcast does as well."""
+    """Grouped-query attention copies each key and value for its group of queries. Broadcasting serves."""
     query, key, value, *operands = node.inputs
     (keys, key_group), (values, value_group) = _before_repeating(key), _before_repeating(value)
     if keys is None or values is None or key_group != value_group or keys.shape[1] != values.shape[1]:

@@ -1,9 +1,7 @@
 """From a network to an engine."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from fusewright.cpu.backend import compile_graph
 from fusewright.cpu.hosts import HostCallable
@@ -16,7 +14,7 @@ from fusewright.pipeline.caches import grow_in_place
 from fusewright.pipeline.sources import Source, read_source
 from fusewright.pipeline.specialising import Shapes, Specialiser
 from fusewright.pipeline.targets import CPU
-from fusewright.runtime.engine import Blueprint, Engine
+from fusewright.runtime.engine import Blueprint, Engine, Variant
 from fusewright.runtime.machine import chosen_isa
 from fusewright.runtime.program import Program
 
@@ -39,12 +37,12 @@ def compile_network(
     if specialiser.decisive:  # What no input can change is reported now, not on first use.
         _refuse_unsupported(network.graph, undecided_too=False)
 
-    def build(given: Mapping[str, Any], carry: Mapping[str, str]) -> Program:
-        graph = specialiser.graph_for(given)
+    def build(variant: Variant) -> Program:
+        graph = specialiser.graph_for(variant.given)
         _refuse_unsupported(graph, undecided_too=True)
         rewriter = CPU.rewrite(graph)
-        graph, growths = grow_in_place(graph, carry)
-        program = compile_graph(graph, target, _stand_in)
+        graph, growths = grow_in_place(graph, dict(variant.carry))
+        program = compile_graph(graph, target, _stand_in, exact_places=variant.exact_places)
         return replace(program, rewrites=dict(rewriter.counts), notes=rewriter.notes, growths=growths)
 
     blueprint = Blueprint(

@@ -64,6 +64,8 @@ class Status(_Words):
     INTERRUPTED = auto()
     #: A callback has failed, and the call holds its exception.
     CALLBACK_FAILED = auto()
+    #: A kernel that is only right for finite numbers has met others.
+    NOT_FINITE = auto()
     #: A status from here on is the number of one of the program's messages, plus this.
     FIRST_MESSAGE = auto()
 

@@ -46,6 +46,10 @@ class UnmetSize(InputError):
     sizes: tuple[int, int]
 
 
+class NotFinite(Exception):
+    """The run has met an infinity or a NaN in a kernel that would put it in the wrong places."""
+
+
 class Call:
     def __init__(self, program: Program, template: Array) -> None:
         """`template` has the addresses that all calls of the program share."""
@@ -134,6 +138,8 @@ class Call:
     def failure(self, status: int, inputs: Mapping[str, Any]) -> BaseException:
         if status == Status.CALLBACK_FAILED:
             return self.error or KeyboardInterrupt()
+        if status == Status.NOT_FINITE:
+            return NotFinite()
         message = self._program.messages[status - Status.FIRST_MESSAGE]
         sizes = self.words[Context.FIRST_SIZE], self.words[Context.SECOND_SIZE]
         shapes = ", ".join(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import InputError
+from fusewright.runtime.call import NotFinite
 from fusewright.runtime.executable import Executable
 from fusewright.runtime.inputs import check_names
 from fusewright.runtime.interface import Step, StepProfile, TensorSpec
@@ -20,6 +21,18 @@ from fusewright.runtime.stream import Stream
 
 #: How many specialised programs an engine keeps.
 MAX_VARIANTS = 32
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What a program is compiled for, besides the model."""
+
+    #: The values of the decisive inputs, and of the optional ones that are given.
+    given: Mapping[str, Any]
+    #: The outputs that a stream carries, each with its input.
+    carry: tuple[tuple[str, str], ...] = ()
+    #: Whether to do without the kernels that are right only for finite numbers.
+    exact_places: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,8 +49,7 @@ class Blueprint:
     optional: frozenset[str]
     #: What about each input decides the structure: "ndim", "shape" or "value".
     decisive: Mapping[str, str]
-    #: Compiles for the decisive inputs and the optional ones that are given, and for what a stream carries.
-    build: Callable[[Mapping[str, Any], Mapping[str, str]], Program]
+    build: Callable[[Variant], Program]
 
 
 class Engine:
@@ -59,26 +71,37 @@ class Engine:
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Returns a fresh array for each output, by name, in the model's order."""
         if self._usual and type(inputs) is dict and inputs.keys() == self._names:
-            return self._usual.run(inputs)
-        return self._executable(inputs).run(inputs)
+            executable = self._usual
+        else:
+            executable = self._executable(inputs)
+        try:
+            return executable.run(inputs)
+        except NotFinite:
+            return self._variant(inputs, (), exact_places=True).run(inputs)
 
     def stream(self, carry: Mapping[str, str]) -> Stream:
-        """Holds state between calls: each output named in `carry` becomes the next call's input of the name given.
+        """Holds state between calls: `carry` names the input that an output becomes in the next call.
 
         State that each call appends to, such as a decoder's keys and values, grows in place.
         """
         outputs, inputs = [spec.name for spec in self.outputs], self._names | self._blueprint.optional
         for output, name in carry.items():
             if output not in outputs or name not in inputs or list(carry.values()).count(name) > 1:
-                raise InputError(
-                    f"cannot carry {output!r} to {name!r}: map outputs, such as {outputs[-1]!r}, to distinct inputs"
-                )
+                raise InputError(f"cannot carry {output!r} to {name!r}: map outputs to distinct inputs")
         pairs = tuple(carry.items())
-        return Stream(self.inputs, self._blueprint.optional, carry, lambda given: self._variant(given, pairs))
+        return Stream(
+            self.inputs,
+            self._blueprint.optional,
+            carry,
+            lambda given, exact: self._variant(given, pairs, exact_places=exact),
+        )
 
     def profile(self, inputs: Mapping[str, Any], repeat: int = 20) -> list[StepProfile]:
         """Runs `repeat` times, and returns the median time of each step."""
-        return self._executable(inputs).profile(inputs, repeat)
+        try:
+            return self._executable(inputs).profile(inputs, repeat)
+        except NotFinite:
+            return self._variant(inputs, (), exact_places=True).profile(inputs, repeat)
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -108,17 +131,22 @@ class Engine:
         check_names(inputs, self.inputs, self._blueprint.optional)
         return self._variant(inputs, ())
 
-    def _variant(self, inputs: Mapping[str, Any], carry: tuple[tuple[str, str], ...]) -> Executable:
+    def _variant(
+        self, inputs: Mapping[str, Any], carry: tuple[tuple[str, str], ...], *, exact_places: bool = False
+    ) -> Executable:
         blueprint = self._blueprint
         given = {name: inputs[name] for name in inputs.keys() & {*blueprint.optional, *blueprint.decisive}}
         key = (
             carry,
+            exact_places,
             frozenset((name, _trait(value, blueprint.decisive.get(name))) for name, value in given.items()),
         )
         if (executable := self._variants.get(key)) is None:
             with self._building:
                 if (executable := self._variants.get(key)) is None:
-                    executable = Executable(blueprint.build(given, dict(carry)), self.threads, self._seed)
+                    executable = Executable(
+                        blueprint.build(Variant(given, carry, exact_places)), self.threads, self._seed
+                    )
                     self._variants = dict([*self._variants.items(), (key, executable)][-MAX_VARIANTS:])
         return executable
 

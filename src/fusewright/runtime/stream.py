@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import InputError
-from fusewright.runtime.call import Array, UnmetSize
+from fusewright.runtime.call import Array, NotFinite, UnmetSize
 from fusewright.runtime.executable import Executable
 from fusewright.runtime.inputs import as_tensor, bind_sizes, check_names
 from fusewright.runtime.interface import TensorSpec
@@ -27,7 +27,7 @@ class Stream:
         inputs: Sequence[TensorSpec],
         optional: frozenset[str],
         carry: Mapping[str, str],
-        executable_for: Callable[[Mapping[str, Any]], Executable],
+        executable_for: Callable[[Mapping[str, Any], bool], Executable],
     ) -> None:
         self._carry, self._executable_for = dict(carry), executable_for
         self._specs = {spec.name: spec for spec in inputs}
@@ -43,7 +43,7 @@ class Stream:
         A carried input may be given, which sets it. Until then it is zeros, or empty where it grows.
         """
         check_names(inputs, self._required, self._allowed)
-        executable = self._executable_for({**self._held, **inputs})
+        executable = self._executable_for({**self._held, **inputs}, False)
         self._growths = executable.program.growths
         held = dict(self._held)
         for name in self._carry.values():
@@ -70,6 +70,8 @@ class Stream:
         while True:
             try:
                 return executable.run({**inputs, **held})
+            except NotFinite:
+                executable = self._executable_for({**held, **inputs}, True)
             except UnmetSize as unmet:
                 stores = (growth for growth in self._growths.values() if growth.store)
                 full = [g for g in stores if held[g.store].shape[g.axis] == unmet.sizes[0] < unmet.sizes[1]]

@@ -142,12 +142,11 @@ class _Attention:
                 )
 
     def _times_columns(self, rows: Sequence[Pointer], stride: Int, columns: Pointer, depth: Int) -> Tile:
-        tile, pinned = Tile(self.k, self.shape, self.dtype), [row.pinned() for row in rows]
-        with self.k.loop(0, depth) as step:
-            tile.accumulate(
-                lambda r: (pinned[r] + step * stride).load(),
-                lambda v: (columns + step * self.block + v * self.lanes.count).load(self.lanes),
-            )
+        def vector(step: Int, v: int) -> Val:
+            return (columns + step * self.block + v * self.lanes.count).load(self.lanes)
+
+        tile = Tile(self.k, self.shape, self.dtype)
+        tile.multiply([row.pinned() for row in rows], stride, vector, depth)
         return tile
 
     def _one_query(self, place: dict[int, Any]) -> None:
@@ -189,8 +188,8 @@ class _Attention:
                     lambda _: self.scores[key],
                     lambda v: (values[v] + key * self.value_stride).load(features[v][1]),
                 )
-            for _, sums in tile.results(unrolled=True):
-                for (start, used), value in zip(features, sums):
+            for _, row in tile.results(unrolled=True):
+                for (start, used), value in zip(features, row):
                     point = Point(place | {self.last_axis: start}, self.last_axis, used)
                     point.values[self.core] = self._normalized(value, factor)
                     self.epilogue.store(point)

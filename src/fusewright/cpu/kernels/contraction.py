@@ -8,14 +8,15 @@ of columns. Tails need no code of their own: a tile's spare rows and vectors rep
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fusewright.cpu.kernels.kernel import CACHE_LINE, Kernel, Launch, Options, Vectors, even_pieces
+from fusewright.cpu.kernels.kernel import Kernel, Launch, Options, Vectors, even_pieces
 from fusewright.cpu.kernels.packing import pack_panels
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
-from fusewright.cpu.kernels.tile import FMA_RATE, Tile, choose_tile
+from fusewright.cpu.kernels.tile import FMA_RATE, Prefetcher, Tile, choose_tile
 from fusewright.cpu.kernels.weights import batch_axes, is_packable, summed_axes, weights_in_order
 from fusewright.cpu.lang import Int, Lanes, Pointer, minimum
 from fusewright.cpu.lang.function import unravel
@@ -76,7 +77,9 @@ class _Contraction:
             self.weight_step: Any = self.panel_width
         else:
             assert view.has_contiguous_rows, "the back end copies other weights first"
-            self.weight_step = self.k.size(view.strides[-2])
+            self.weight_step = self.k.size(
+                next((s for s in view.strides[len(self.batch) : -1][::-1] if s != 0), 0)
+            )
         self.weights = Operand(self.k, view)
 
     def generate(self) -> Launch:
@@ -84,7 +87,8 @@ class _Contraction:
         (blocks, block_tiles), (groups, group_panels) = self._blocking()
         sizes = [*(domain[axis] for axis in self.batch), blocks, groups]
         rows, panels = k.size(self.row_count), k.size(self.panels)
-        block_rows, group_size = k.size(block_tiles) * self.shape.rows, k.size(group_panels)
+        tiles, group_size = k.size(block_tiles), k.size(group_panels)
+        block_rows = tiles * self.shape.rows
         grid = [k.argument(size) for size in sizes]
         with k.flushing_subnormals(), k.loop(k.begin, k.end, runs=True) as unit:
             *batch, block, group = unravel(unit, grid)
@@ -93,7 +97,7 @@ class _Contraction:
             addresses = _Rows(self, dict(zip(self.batch, batch)), first, last)
             with k.loop(group * group_size, minimum((group + 1) * group_size, panels), runs=True) as panel:
                 weights = self.weights.at(dict(enumerate([*batch, panel] if self.packed else batch)))
-                ahead = self._prefetcher(weights, block_tiles)
+                ahead = self._prefetcher(weights, tiles)
                 with k.loop(first, last, self.shape.rows, runs=True) as row:
                     tile = Tile(k, self.shape, self.dtype)
                     columns = [self._column(panel, v) for v in range(self.shape.vectors)]
@@ -131,16 +135,12 @@ class _Contraction:
     def _column(self, panel: Int, vector: int) -> tuple[Any, Lanes]:
         return self.columns.at(panel * self.panel_width + vector * self.columns.width, clamp=True)
 
-    def _prefetcher(self, weights: Pointer, block_tiles: Dim) -> Any:
-        """The next panel arrives while the tiles of a block work on this one, a share with each step."""
-        if (
-            not self.packed
-            or self.k.estimate(self.core.depth * self.region.domain[-1]) * 4 <= self.k.isa.l2_bytes // 2
-        ):
+    def _prefetcher(self, weights: Pointer, tiles: Int) -> Prefetcher | None:
+        size = self.k.estimate(self.core.depth * self.region.domain[-1]) * self.core.dtype.itemsize
+        if not self.packed or size <= self.k.isa.l1_bytes:
             return None
-        following = self.k.variable((weights + self.weights.stride(len(self.batch))).address())
-        step = self.panel_width * self.core.dtype.itemsize * _unrolling(self.loops[-1].count)
-        return following, self.k.argument(dims.minimum(dims.ceildiv(step, block_tiles), CACHE_LINE))
+        following = weights + self.k.size(self.core.depth * self.panel_width)
+        return Prefetcher(self.k, following, self.panel_width * _unrolling(self.loops[-1].count), tiles)
 
     def _sum(
         self,
@@ -149,7 +149,7 @@ class _Contraction:
         first_row: Int,
         weights: Pointer,
         columns: Sequence[tuple[Any, Lanes]],
-        ahead: Any,
+        ahead: Prefetcher | None,
     ) -> None:
         k, (*outer, inner) = self.k, self.loops
         numbers = [first_row + r for r in range(self.shape.rows)]
@@ -165,7 +165,7 @@ class _Contraction:
                 if bound := taps.bound:
                     extent = k.argument(bound.extent)
                     inside = [
-                        (rows.origin(number, bound.axis) + tap * bound.dilation).within(extent)
+                        (rows.origin(number, bound.axis) + tap * taps.dilation).within(extent)
                         for number in numbers
                     ]
                     valid = [new if old is None else old & new for old, new in zip(valid, inside)]
@@ -180,22 +180,17 @@ class _Contraction:
                 _unrolling(inner.count),
             )
             weights += step * count * self.weight_step
-            with k.loop(0, count, unroll, runs=dims.provably_le(1, inner.count)) as depth:
-                if ahead:
-                    following, share = ahead
-                    k.pointer(address := following.value, I64).prefetch()
-                    following.value = address + share
-                for u in range(unroll):
-                    row_of_weights = weights + depth * self.weight_step + u * self.weight_step
-                    tile.accumulate(
-                        lambda r: (pointers[r] + depth * stride + u * stride).load(),  # noqa: B023
-                        lambda v: self._weight_vector(row_of_weights, v, columns[v]),  # noqa: B023
-                    )
+            tile.multiply(
+                pointers, stride, partial(self._weight_vector, weights, columns), count, unroll, ahead
+            )
 
-    def _weight_vector(self, row: Pointer, vector: int, column: tuple[Any, Lanes]) -> Any:
+    def _weight_vector(
+        self, weights: Pointer, columns: Sequence[tuple[Any, Lanes]], step: Int, vector: int
+    ) -> Any:
+        row = weights + step * self.weight_step
         if self.packed:
             return (row + vector * self.columns.width).load(Lanes(self.columns.width))
-        return (row + column[0]).load(column[1])
+        return (row + columns[vector][0]).load(columns[vector][1])
 
     def _finish(
         self,
@@ -223,7 +218,7 @@ class _Rows:
     def __init__(self, owner: _Contraction, batch: dict[int, Any], first: Any, last: Any) -> None:
         self._k, self._data, self._axes = owner.k, owner.data, owner.data_axes
         self._batch, self._first, self._last = batch, first, last
-        self._bounds = {bound.axis: bound for bound in owner.bounds}
+        self._bounds = {taps.bound.axis: (taps.stride, taps.bound) for taps in owner.core.taps if taps.bound}
         self._fields = 1 + len(self._bounds)
         self._table = self._tabulate(owner.shape.rows) if len(self._axes) > 1 or self._bounds else None
 
@@ -249,9 +244,9 @@ class _Rows:
             coordinates = {axis.inner: index for axis, index in zip(self._axes, place)}
             entry = self._entry(table, row.value)
             entry[0] = self._data.at(self._batch | coordinates).address()
-            for field, bound in enumerate(self._bounds.values(), start=1):
+            for field, (stride, bound) in enumerate(self._bounds.values(), start=1):
                 entry[field] = k.index(
-                    coordinates.get(bound.axis, 0) * bound.stride - k.size(bound.before, small=8)
+                    coordinates.get(bound.axis, 0) * stride - k.size(bound.before, small=8)
                 )
             row.value += 1
         end = self._entry(table, self._last)

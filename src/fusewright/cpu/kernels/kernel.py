@@ -46,6 +46,8 @@ class Options:
     isa: Isa
     #: A guess at a dimension, to tune for. Any other size must still work.
     estimate: Callable[[Dim], int]
+    #: Whether infinities and NaNs must reach exactly the places that they do in the graph.
+    exact_places: bool = False
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,7 @@ def apply(f: Function, op: Op, source: DType, *operands: Val) -> Val:
     """`source` is the type of the first operand in memory, which a register may hold more widely."""
     match op:
         case ew.Cast(to=dtype):
-            converted = operands[0].astype(register_type(dtype))
-            return converted if converted.dtype == dtype else widen(narrow(converted, dtype), dtype)
+            return operands[0].astype(register_type(dtype))
         case ew.BitCast(to=dtype):
             return widen(narrow(operands[0], source).bits_as(stored_type(dtype)), dtype)
         case ew.power:

@@ -11,7 +11,7 @@ from typing import Any
 from fusewright.cpu.kernels import scalars
 from fusewright.cpu.kernels.kernel import Kernel
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, fma, select
-from fusewright.cpu.lang.memory import SCALAR, register_type
+from fusewright.cpu.lang.memory import SCALAR, register_type, rounded
 from fusewright.ir import Dim
 from fusewright.ir.types import BOOL, I64
 from fusewright.lowering.memory import View
@@ -95,7 +95,8 @@ class Terms:
     def value(self, term: Term, point: Point) -> Val:
         if term not in point.values:
             point.values[term] = self._compute(term, point)
-        return point.values[term]
+        is_exact = isinstance(term, Load | Literal)
+        return point.values[term] if is_exact else rounded(point.values[term], term.dtype)
 
     def _compute(self, term: Term, point: Point) -> Val:
         k = self._k
@@ -115,7 +116,7 @@ class Terms:
             case Checked():
                 return self._checked(term, point)
         assert isinstance(term, Apply)
-        if term.op == add:
+        if term.op == add and term.dtype == register_type(term.dtype):
             # A product with other uses must round the same way in all of them.
             for product, addend in (term.arguments, term.arguments[::-1]):
                 if isinstance(product, Apply) and product.op == mul and self._uses[product] == 1:

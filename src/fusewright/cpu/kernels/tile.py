@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from fusewright.cpu.isa import Isa
-from fusewright.cpu.kernels.kernel import Kernel
-from fusewright.cpu.lang import Int, Lanes, Val, Variable, fma
+from fusewright.cpu.kernels.kernel import CACHE_LINE, Kernel
+from fusewright.cpu.lang import Int, Lanes, Pointer, Val, Variable, fma, minimum
 from fusewright.ir import DType
+from fusewright.ir.types import I64
 
 #: Each row's address takes a general register.
 MAX_ROWS = 8
@@ -37,13 +40,43 @@ def choose_tile(isa: Isa, rows: int, vectors: int, max_vectors: int = 8) -> Tile
     return min(shapes, key=lambda shape: -(-rows // shape.rows) * -(-vectors // shape.vectors) * shape.cycles)
 
 
+class Prefetcher:
+    """Fetches the next panel of weights while `tiles` tiles work on this one: a share with each step."""
+
+    def __init__(self, k: Kernel, following: Pointer, elements_per_step: int, tiles: Int) -> None:
+        self._k, self._address = k, k.variable(following.address())
+        self._share = minimum((elements_per_step * following.dtype.itemsize + tiles - 1) // tiles, CACHE_LINE)
+
+    def step(self) -> None:
+        self._k.pointer(address := self._address.value, I64).prefetch()
+        self._address.value = address + self._share
+
+
 class Tile:
     def __init__(self, k: Kernel, shape: TileShape, dtype: DType, initial: float = 0) -> None:
         self._k, self.shape, self._width = k, shape, k.isa.lanes(dtype)
+        if shape.rows * shape.vectors > k.isa.registers // 2:
+            k.vacate_vector_registers()
         self._initial = k.constant(initial, dtype, self._width)
         self.sums: list[list[Variable]] = [
             [k.variable(self._initial) for _ in range(shape.vectors)] for _ in range(shape.rows)
         ]
+
+    def multiply(
+        self,
+        rows: Sequence[Pointer],
+        stride: Int,
+        weights: Callable[[Any, int], Val],
+        depth: Int,
+        unroll: int = 1,
+        ahead: Prefetcher | None = None,
+    ) -> None:
+        """Adds `rows[r][step * stride] * weights(step, v)` for each step up to `depth`, a multiple of `unroll`."""
+        with self._k.loop(0, depth, unroll) as first:
+            if ahead:
+                ahead.step()
+            for step in (first + offset for offset in range(unroll)):
+                self.accumulate(lambda r, step=step: rows[r][step * stride], partial(weights, step))  # type: ignore[misc]
 
     def accumulate(self, data: Callable[[int], Val], weights: Callable[[int], Val]) -> None:
         """Adds `data(row) * weights(vector)` to each sum. The fewer of the two stay in registers."""

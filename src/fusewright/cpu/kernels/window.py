@@ -102,9 +102,9 @@ class _Window:
         if not (bound := taps.bound):
             return 0, taps.count
         k = self.k
-        origin = coordinates[bound.axis] * bound.stride - k.size(bound.before, small=8)
+        origin = coordinates[bound.axis] * taps.stride - k.size(bound.before, small=8)
         first, end = (
-            maximum(edge - origin + bound.dilation - 1, 0) // bound.dilation
+            maximum(edge - origin + taps.dilation - 1, 0) // taps.dilation
             for edge in (0, k.argument(bound.extent))
         )
         return first, minimum(end, dims.as_number(taps.count))
@@ -125,13 +125,13 @@ class _Window:
         readers: dict[int, list[tuple[int, int]]] = {}
         for position in range(tile.shape.rows):
             for tap in range(unrolled):
-                readers.setdefault(position * core.stride + tap * core.dilation, []).append((position, tap))
-        pixel = k.size(dims.floordiv(taps.data_stride, core.dilation))
+                readers.setdefault(position * taps.stride + tap * taps.dilation, []).append((position, tap))
+        pixel = k.size(dims.floordiv(taps.data_stride, taps.dilation))
         bound, last = taps.bound, max(readers)
         extent = k.argument(bound.extent) if bound else 0
         with k.loop(0, taps.count, unrolled) as first_tap:
             held = [self._weight(weights, first_tap + tap, lanes) for tap in range(unrolled)]
-            pointer, reached = data + first_tap * core.dilation * pixel, 0
+            pointer, reached = data + first_tap * taps.dilation * pixel, 0
             for offset in sorted(readers):
                 pointer, reached = pointer + (offset - reached) * pixel, offset
                 source = pointer
@@ -139,9 +139,9 @@ class _Window:
                     unrolled < taps.count or offset < bound.overhang[0] or last - offset < bound.overhang[1]
                 ):
                     at = (
-                        first * core.stride
+                        first * taps.stride
                         - k.size(bound.before, small=8)
-                        + first_tap * core.dilation
+                        + first_tap * taps.dilation
                         + offset
                     )
                     source = pointer.unless(k.index(at).within(extent), k.filled(self.neutral, core.dtype))

@@ -91,6 +91,12 @@ class Function:
         constraints = ",".join([self.isa.vector_constraint] * len(vectors) + ["~{memory}"])
         self.code.line(f'call void asm sideeffect "", "{constraints}"({", ".join(map(str, vectors))})')
 
+    def vacate_vector_registers(self) -> None:
+        """Sends every live vector to memory. LLVM would rather keep them, and spill a register tile."""
+        if self.isa.vector_constraint:
+            clobbers = ",".join(f"~{{{self.isa.vector_prefix}{n}}}" for n in range(self.isa.registers))
+            self.code.line(f'call void asm sideeffect "", "{clobbers}"()')
+
     def pause(self) -> None:
         self.code.line(self.isa.pause)
 

@@ -10,20 +10,23 @@ import numpy as np
 from fusewright.cpu.lang.values import Int, Num, Val, llvm_type, select
 from fusewright.ir import DType
 from fusewright.ir.types import BF16, BOOL, F16, F32, I32, I64
+from fusewright.ops.primitives import PRIMITIVE_DTYPES
 
 if TYPE_CHECKING:
     from fusewright.cpu.lang.function import Function
 
-U8, U16, U32 = (np.dtype(kind) for kind in (np.uint8, np.uint16, np.uint32))
+U16, U32 = np.dtype(np.uint16), np.dtype(np.uint32)
 
 
 def register_type(dtype: DType) -> DType:
     """Half-precision numbers are computed on in single precision."""
-    return F32 if dtype in (F16, BF16) else dtype
+    return F32 if dtype in (F16, BF16) else dtype if dtype in PRIMITIVE_DTYPES else stored_type(dtype)
 
 
 def stored_type(dtype: DType) -> DType:
-    return U8 if dtype == BOOL else U16 if dtype == BF16 else dtype
+    """A type that LLVM does not have is held as its bits."""
+    is_native = dtype in PRIMITIVE_DTYPES and dtype not in (BOOL, BF16)
+    return dtype if is_native else np.dtype(f"u{dtype.itemsize}")
 
 
 def widen(stored: Val, dtype: DType) -> Val:
@@ -38,8 +41,13 @@ def narrow(value: Val, dtype: DType) -> Val:
     if dtype != BF16:
         return value.astype(stored_type(dtype))
     bits = value.bits_as(U32)
-    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return select(value.differs(value), 0x7FC0, rounded).astype(U16)
+    nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return select(value.differs(value), 0x7FC0, nearest).astype(U16)
+
+
+def rounded(value: Val, dtype: DType) -> Val:
+    """As if it had been stored, so that fusion does not change a half-precision result."""
+    return widen(narrow(value, dtype), dtype) if dtype in (F16, BF16) else value
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Exponentials, logarithms and their relatives, as vector code that is accurate to a few last places."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from fusewright.cpu.lang.function import Function
 from fusewright.cpu.lang.values import Val, fma, maximum, minimum, select
-from fusewright.ir import Array, DType
+from fusewright.ir import DType
 from fusewright.ir.types import F32, F64, I32, I64
 
 #: ln 2 and π/2 in parts whose sum is far more precise than one number.
@@ -26,22 +26,31 @@ def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
 
 
 def exp(x: Val) -> Val:
-    limits, integer = np.finfo(x.dtype), _integer_like(x.dtype)
-    ln2 = math.log(2)
-    x = minimum(maximum(x, (limits.minexp - limits.nmant - 2) * ln2), (limits.maxexp + 1) * ln2)
-    # Adding this rounds to an integer, and leaves that integer in the low bits.
-    magic = 1.5 * 2.0**limits.nmant
-    shifted = fma(x, 1 / ln2, magic)
-    n = shifted - magic
-    high, low = _LN2[x.dtype]
-    mantissa = polynomial(fma(n, -low, fma(n, -high, x)), _exp_coefficients(x.dtype))
-    # 2 ** n is applied in two halves, each of which is a normal number even when the result is not.
-    twice_biased = shifted.bits_as(integer) + (
-        2 * (limits.maxexp - 1) - int(x.dtype.type(magic).view(integer))
-    )
+    limits, ln2 = np.finfo(x.dtype), math.log(2)
+    n, r = _split(minimum(maximum(x, (limits.minexp - limits.nmant - 2) * ln2), (limits.maxexp + 1) * ln2))
+    # 2ⁿ is applied in two halves, each of which is a normal number even when the result is not.
+    twice_biased = n + 2 * (limits.maxexp - 1)
     half = twice_biased >> 1
     first, second = ((part << limits.nmant).bits_as(x.dtype) for part in (half, twice_biased - half))
-    return mantissa * first * second
+    return polynomial(r, [1, *_exp_coefficients(x.dtype)]) * first * second
+
+
+def _one_minus_exp(x: Val) -> Val:
+    """For x from -80 to 0. Near 0 nothing cancels, since the power of two is then 1."""
+    limits = np.finfo(x.dtype)
+    n, r = _split(x)
+    power = (n + (limits.maxexp - 1) << limits.nmant).bits_as(x.dtype)
+    return fma(-(power * r), polynomial(r, _exp_coefficients(x.dtype)), 1 - power)
+
+
+def _split(x: Val) -> tuple[Val, Val]:
+    """The integer n and the small r for which x = n · ln 2 + r."""
+    # Adding this rounds to an integer, and leaves that integer in the low bits.
+    magic, integer = 1.5 * 2.0 ** np.finfo(x.dtype).nmant, _integer_like(x.dtype)
+    shifted = fma(x, 1 / math.log(2), magic)
+    high, low = _LN2[x.dtype]
+    r = fma(shifted - magic, -low, fma(shifted - magic, -high, x))
+    return shifted.bits_as(integer) - int(x.dtype.type(magic).view(integer)), r
 
 
 def log(x: Val) -> Val:
@@ -60,19 +69,14 @@ def log(x: Val) -> Val:
 
 
 def tanh(x: Val) -> Val:
-    if x.dtype == F32:
-        return _saturating(x, math.tanh, 9.1, (4, 4))
-    # Lambert's continued fraction near 0, where the exponential would cancel.
-    fraction = x.like(19.0)
-    for odd in range(17, 0, -2):
-        fraction = odd + x * x / fraction
-    far = (1 - 2 / (exp(2 * abs(x)) + 1)).intrinsic("copysign", x)
-    return select(abs(x) < 0.8, x / fraction, far)
+    gap = _one_minus_exp(minimum(abs(x), 20.0) * -2)
+    return (gap / (2 - gap)).intrinsic("copysign", x)
 
 
 def erf(x: Val) -> Val:
     if x.dtype == F32:
-        return _saturating(x, math.erf, 3.93, (5, 5))
+        magnitude = minimum(abs(x), _ERF_LIMIT)
+        return _one_minus_exp(magnitude * polynomial(magnitude, _erf_coefficients())).intrinsic("copysign", x)
     # A series without cancellation: erf x = 2/√π · exp(-x²) · Σ 2ⁿ x²ⁿ⁺¹ / (2n + 1)!!
     terms = [2 / math.sqrt(math.pi) * 2**n / math.prod(range(1, 2 * n + 2, 2)) for n in range(100)]
     near = x * polynomial(x * x, terms) * exp(-(x * x))
@@ -148,41 +152,26 @@ def _sine(x: Val, quarter_turns: int) -> Val:
     return select((quadrant & 2).equals(0), value, -value)
 
 
-def _saturating(x: Val, function: Callable[[float], float], limit: float, degrees: tuple[int, int]) -> Val:
-    """An odd function that is ±1, in single precision, from `limit` on."""
-    numerator, denominator = _rational_fit(function, limit, degrees)
-    x = minimum(maximum(x, -limit), limit)
-    ratio = x * polynomial(x * x, numerator) / polynomial(x * x, denominator)
-    return minimum(maximum(ratio, -1.0), 1.0)  # type: ignore[no-any-return]
-
-
-@cache
-def _rational_fit(
-    function: Callable[[float], float], limit: float, degrees: tuple[int, int]
-) -> tuple[Sequence[float], Sequence[float]]:
-    """P and Q such that x·P(x²)/Q(x²) is close in relative error, by reweighted least squares."""
-    u = (1 + np.cos(np.linspace(0, math.pi, 200, endpoint=False))) / 2
-    x = limit * np.sqrt(u)
-    target = np.array(list(map(function, x))) / x
-    target[0] *= 1 + 2e-7  # Just past 1 at the limit, so that the clamp gives exactly 1 there.
-    top, bottom = (np.vander(u, degree + 1, increasing=True) for degree in degrees)
-    q: Array = np.eye(degrees[1] + 1)[0]
-    for _ in range(6):
-        weight = 1 / (target * (bottom @ q))
-        weight[0] *= 30
-        system = np.hstack([top, -target[:, None] * bottom[:, 1:]]) * weight[:, None]
-        solution = np.linalg.lstsq(system, target * weight)[0]
-        p, q = solution[: degrees[0] + 1], np.r_[1, solution[degrees[0] + 1 :]]
-    return tuple([c / limit ** (2 * k) for k, c in enumerate(part)] for part in (p, q))  # type: ignore[return-value]
-
-
 @cache
 def _exp_coefficients(dtype: DType) -> Sequence[float]:
-    """For |r| ≤ ln 2 / 2. The first two are exactly 1, so that small arguments lose nothing."""
+    """Of (exp r - 1) / r, for |r| ≤ ln 2 / 2. The first is exactly 1, for the sake of small r."""
     tail = Polynomial([1 / math.factorial(k) for k in range(2, 14)])
     if dtype == F32:
         tail = Chebyshev.interpolate(tail, 4, [-0.35, 0.35]).convert(kind=Polynomial)
-    return [1, 1, *tail.coef]
+    return [1, *tail.coef]
+
+
+#: From here on, erf rounds to 1 in single precision.
+_ERF_LIMIT = 4.0
+
+
+@cache
+def _erf_coefficients() -> Sequence[float]:
+    """Of ln(1 - erf x) / x, fitted most closely where an error in it shows most in erf."""
+    x = np.linspace(1e-3, _ERF_LIMIT, 400)
+    rest = np.array(list(map(math.erfc, x)))
+    fit = Chebyshev.fit(x, np.log(rest) / x, 8, w=x * rest / (1 - rest))
+    return list(fit.convert(kind=Polynomial).coef)
 
 
 def _integer_like(dtype: DType) -> DType:

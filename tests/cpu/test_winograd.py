@@ -1,0 +1,57 @@
+"""Convolutions with fewer multiplications."""
+
+import random
+
+import numpy as np
+import pytest
+from engines import check, normal
+from passes.cases import model_of
+
+import fusewright as fw
+from fusewright.cpu.kernels import winograd
+from fusewright.cpu.kernels.toom_cook import SPANS, Filtering
+from fusewright.ir import constant
+from fusewright.ops.activations import relu
+from fusewright.ops.convolution import Conv
+from fusewright.ops.window import Slide
+from fusewright.verify.compare import output_error
+from fusewright.verify.oracle import Oracle
+
+FILTERINGS = [Filtering(span - taps + 1, taps) for span in SPANS for taps in range(2, span)]
+LAYER = model_of("float[1,64,28,28] x", "y = Conv<pads=[1,1,1,1]>(x, w)", w=normal(64, 64, 3, 3))
+
+
+@pytest.mark.parametrize("filtering", FILTERINGS, ids=str)
+def test_each_transform_in_a_kernel(filtering, isa, monkeypatch):
+    """With random pads, dilations, sizes and channel counts, whether or not it would be chosen."""
+    r = random.Random(str(filtering))
+    others = [Filtering(1, 1), filtering, Filtering(2, 3)]
+    filterings = [
+        filtering,
+        *r.choice([[], *([f] for f in others if f.span * filtering.span <= winograd.MAX_POINTS)]),
+    ]
+    r.shuffle(filterings)
+    monkeypatch.setattr(winograd, "MARGIN", np.inf)
+    monkeypatch.setattr(winograd, "_filterings", lambda taps: [f for f in filterings if f.taps == taps])
+    slides = tuple(
+        Slide(f.taps, 1, r.choice((1, 1, 3)), (r.randrange(f.taps), r.randrange(f.taps))) for f in filterings
+    )
+    depth, filters = r.choice((3, 17, 32)), r.choice((3, 17, 33, 150))
+    weights = constant(normal(filters, depth, *(f.taps for f in filterings)) / depth)
+
+    def function(x):
+        return relu(Conv(slides, True, 1)(x, weights) + constant(normal(filters)))
+
+    x, *others = (
+        [normal(n, *(s.extent + r.choice((0, 1, 7, 40)) for s in slides), depth)] for n in (2, 1, 0, 3)
+    )
+    executable = check(function, *x, isa=isa, dynamic=["n" + "hw"[: len(slides)] + "-"], also=others)
+    assert [step.kind for step in executable.program.steps] == ["winograd"]
+
+
+@pytest.mark.parametrize("value", [1.0, np.inf, np.nan])
+def test_what_is_not_finite_stays_within_its_windows(value):
+    engine, x = fw.compile(LAYER), normal(1, 64, 28, 28)
+    assert "winograd" in [step.kind for step in engine.steps]
+    x[0, 5, 9, 9] = value
+    assert output_error(engine.run({"x": x}), Oracle(LAYER.SerializeToString()).run({"x": x})) < 3e-6
