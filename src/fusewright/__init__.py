@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from fusewright import runtime  # noqa: F401  (it notes when the package was imported)
 from fusewright.errors import Error, InputError, ModelError, UnsupportedError
 
 if TYPE_CHECKING:

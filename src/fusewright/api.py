@@ -9,8 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fusewright.errors import InputError, UnsupportedError
+from fusewright.runtime.blueprint import Blueprint
+from fusewright.runtime.cache.blueprints import CachedModel, Parsed
+from fusewright.runtime.cache.folder import Folder
+from fusewright.runtime.cache.origins import origin_of
 from fusewright.runtime.engine import Engine
 from fusewright.runtime.interface import TensorSpec
+from fusewright.runtime.machine import chosen_isa
 
 __all__ = ["Engine", "Model", "compile", "load"]
 
@@ -83,13 +88,30 @@ def compile(
     `threads` defaults to the processors that this process may use. `shapes` pins inputs to one shape
     each; without it, dynamic dimensions stay dynamic, and a new size compiles nothing. With a `seed`,
     random operators give the same sequence of draws every time.
-    """
-    from fusewright.pipeline import compile_network
 
+    What is compiled from a path or bytes is kept in a cache on disk, which `Engine.cache` reports on.
+    """
     if (device, precision) != ("cpu", "f32"):
         raise UnsupportedError(
             f'device={device!r} with precision={precision!r} is not available; use "cpu" and "f32"'
         )
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise InputError(f"seed must be None or a whole number that is not negative, not {seed!r}")
-    return compile_network(load(source)._network, threads=threads, shapes=shapes, seed=seed)
+    return Engine(blueprint(source, shapes or {}, chosen_isa()), threads, seed)
+
+
+def blueprint(source: Source | Model, shapes: Mapping[str, Sequence[int]], isa: str) -> Blueprint:
+    """Through the cache, if the source is a path or bytes. Only a miss imports the compiler."""
+    folder = Folder.from_environment()
+    pinned = {name: tuple(shapes[name]) for name in sorted(shapes)}
+    if (origin := origin_of(source, folder)) is None:
+        from fusewright.pipeline.compiling import blueprint_of
+
+        return blueprint_of(load(source)._network, pinned, isa)
+
+    def parse(data: bytes) -> Parsed:
+        from fusewright.pipeline.compiling import ParsedModel
+
+        return ParsedModel(data, origin.path, pinned, isa)
+
+    return CachedModel(origin, parse, folder, pinned, isa).blueprint()

@@ -9,7 +9,7 @@ from problems import FAMILIES
 from fusewright.cpu.backend import compile_graph
 from fusewright.cpu.isa import ISAS
 from fusewright.pipeline.targets import CPU
-from fusewright.runtime.loader import undefined_symbols
+from fusewright.runtime.linker import undefined_symbols
 
 SEEDS = range(int(os.environ.get("FUSEWRIGHT_TEST_SEEDS", 30)))
 

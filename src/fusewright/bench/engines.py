@@ -30,9 +30,9 @@ class Loaded:
 
 
 def _load_fusewright(job: Job) -> Loaded:
-    from fusewright.pipeline import compile_source
+    from fusewright import api
 
-    engine = compile_source(job.model, threads=job.threads, shapes=job.shapes)
+    engine = api.compile(job.model, threads=job.threads, shapes=job.shapes)
     return Loaded(engine.run, engine.threads)
 
 

@@ -26,8 +26,6 @@ class Isa:
     features: str = field(repr=False)
     vector_bytes: int
     registers: int
-    #: The narrowest element that a load or store can mask.
-    masked_bytes: int
     #: Whether a masked store is as fast as a plain one.
     fast_masked_stores: bool
     #: What a core of this class has at the least, or commonly.
@@ -37,10 +35,9 @@ class Isa:
     #: How inline assembly asks for a vector register. Empty if a vector takes several.
     vector_constraint: str = field(repr=False)
     vector_prefix: str = field(repr=False)
-    #: Instructions that relax a spinning core, and that give a 64-bit count of ticks.
+    #: Instructions that relax a spinning core, and that give roughly the clock's ticks in a second.
     pause: str = field(repr=False)
-    clock: str = field(repr=False)
-    ticks_per_ms: int = field(repr=False)
+    clock_rate: str = field(repr=False)
 
     def lanes(self, dtype: DType) -> int:
         """Narrow elements are widened in registers, so they come no more to a vector than floats do."""
@@ -54,8 +51,7 @@ _X86 = {
     "vector_constraint": "v",
     "vector_prefix": "xmm",
     "pause": "call void @llvm.x86.sse2.pause()",
-    "clock": "call i64 @llvm.readcyclecounter()",
-    "ticks_per_ms": 2_500_000,
+    "clock_rate": "add i64 0, 2500000000",
 }
 
 AVX2 = Isa(
@@ -64,7 +60,6 @@ AVX2 = Isa(
     features="",
     vector_bytes=32,
     registers=16,
-    masked_bytes=4,
     fast_masked_stores=False,
     l1_bytes=32 << 10,
     l2_bytes=512 << 10,
@@ -76,11 +71,29 @@ AVX512 = Isa(
     features="-prefer-256-bit",
     vector_bytes=64,
     registers=32,
-    masked_bytes=1,
     fast_masked_stores=True,
     l1_bytes=32 << 10,
     l2_bytes=1 << 20,
     **_X86,  # type: ignore[arg-type]
 )
 
-ISAS: Mapping[str, Isa] = {isa.name: isa for isa in (AVX512, AVX2)}
+NEON = Isa(
+    "neon",
+    triple="aarch64-unknown-linux-gnu",
+    cpu="generic",
+    features="+neon,-outline-atomics",
+    vector_bytes=16,
+    registers=32,
+    fast_masked_stores=False,
+    l1_bytes=64 << 10,
+    l2_bytes=512 << 10,
+    float_control=FloatControl(
+        "llvm.aarch64.get.fpcr", "llvm.aarch64.set.fpcr", through_memory=False, flush_bits=1 << 24
+    ),
+    vector_constraint="w",
+    vector_prefix="v",
+    pause="call void @llvm.aarch64.isb(i32 15)",  # Most cores ignore `yield`.
+    clock_rate='call i64 @llvm.read_volatile_register.i64(metadata !{!"cntfrq_el0"})',
+)
+
+ISAS: Mapping[str, Isa] = {isa.name: isa for isa in (AVX512, AVX2, NEON)}

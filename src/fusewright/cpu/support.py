@@ -18,9 +18,11 @@ from fusewright.runtime.abi import LINE, Context, Lane, Pool, Record, Slot, Stat
 CYCLES_PER_THREAD = 4000
 CYCLES_PER_CHUNK = 4000
 MAX_CHUNKS_PER_THREAD = 64
-#: How long a worker spins before it sleeps, and how often signals are checked, in milliseconds.
-SPIN_MS = 0.5
-POLL_MS = 50
+#: How long a worker spins before it sleeps, and how often signals are checked, in microseconds.
+SPIN_US = 500
+POLL_US = 50_000
+#: A thread that has spun for this long offers its processor, which the thread that it waits for may need.
+YIELD_US = 20
 
 
 def support_functions(isa: Isa) -> dict[str, Function]:
@@ -39,7 +41,7 @@ def run(f: Function, address: Val) -> None:
     context = f.pointer(address, I64)
     pool = f.pointer(context[Context.POOL], I64)
     context[Context.THREAD_STATE] = f.call(context[Context.RELEASE_GIL])
-    context[Context.NEXT_POLL] = f.clock() + POLL_MS * f.isa.ticks_per_ms
+    context[Context.NEXT_POLL] = f.clock() + f.ticks(POLL_US)
     (pool + Pool.CALLS).update_atomic("add", 1)
     f.call(context[Context.ENTRY], context)
     with f.when(context[Context.OWNS_POOL].differs(0)):
@@ -57,7 +59,7 @@ def poll(f: Function, address: Val) -> None:
     with f.when(
         ((now := f.clock()) > context[Context.NEXT_POLL]) & context[Context.STATUS].equals(Status.OK)
     ):
-        context[Context.NEXT_POLL] = now + POLL_MS * f.isa.ticks_per_ms
+        context[Context.NEXT_POLL] = now + f.ticks(POLL_US)
         f.call(context[Context.ACQUIRE_GIL], context[Context.THREAD_STATE])
         with f.when(f.call(context[Context.CHECK_SIGNALS]).astype(I32).differs(0)):
             context[Context.STATUS] = Status.INTERRUPTED
@@ -162,7 +164,7 @@ def serve(f: Function, address: Val, me: Val) -> None:
     pool = f.pointer(address, I64)
     lane = _lane(pool, me)
     with f.repeat():
-        deadline = f.clock() + int(SPIN_MS * f.isa.ticks_per_ms)
+        deadline = f.clock() + f.ticks(SPIN_US)
         with f.repeat() as spinning:
             first, end, _ = _unclaimed(lane)
             spinning.leave_if(first < end)

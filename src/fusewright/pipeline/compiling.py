@@ -1,38 +1,52 @@
-"""From a network to an engine."""
+"""From a network to the blueprint of an engine."""
 
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import onnx
 
 from fusewright.cpu.backend import compile_graph
 from fusewright.cpu.hosts import HostCallable
-from fusewright.cpu.isa import ISAS, Isa
+from fusewright.cpu.isa import ISAS
 from fusewright.errors import UnsupportedError
 from fusewright.formats.network import Network
+from fusewright.formats.onnx import files
+from fusewright.formats.onnx.external import external_files
+from fusewright.formats.onnx.reader import read_onnx
 from fusewright.ir import Graph, Op
 from fusewright.ops.foreign import Opaque
 from fusewright.pipeline.caches import grow_in_place
-from fusewright.pipeline.sources import Source, read_source
+from fusewright.pipeline.sources import reading
 from fusewright.pipeline.specialising import Shapes, Specialiser
 from fusewright.pipeline.targets import CPU
-from fusewright.runtime.engine import Blueprint, Engine, Variant
-from fusewright.runtime.machine import chosen_isa
+from fusewright.runtime.blueprint import Blueprint, Variant
 from fusewright.runtime.program import Program
 
 
-def compile_source(source: Source, *, threads: int | None = None, shapes: Shapes | None = None) -> Engine:
-    return compile_network(read_source(source), threads=threads, shapes=shapes)
+class ParsedModel:
+    """The bytes of a model, understood no further than the cache asks."""
+
+    def __init__(self, data: bytes, path: Path | None, shapes: Shapes, isa: str) -> None:
+        self._path, self._shapes, self._isa = path, shapes, isa
+        with reading(path):
+            self._model = files.parse(data)
+
+    @property
+    def external_files(self) -> list[str]:
+        return external_files(self._model)
+
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        with reading(self._path):
+            network = read_onnx(self._model, self._path)
+        self._model = onnx.ModelProto()  # The graph has copies of the weights.
+        return blueprint_of(network, self._shapes, self._isa)
 
 
-def compile_network(
-    network: Network,
-    *,
-    threads: int | None = None,
-    shapes: Shapes | None = None,
-    seed: int | None = None,
-    isa: Isa | None = None,
-) -> Engine:
-    target = isa or ISAS[chosen_isa()]
-    specialiser = Specialiser(network, shapes or {})
+def blueprint_of(network: Network, shapes: Shapes, isa: str) -> Blueprint:
+    specialiser = Specialiser(network, shapes)
     network = specialiser.network
     if specialiser.decisive:  # What no input can change is reported now, not on first use.
         _refuse_unsupported(network.graph, undecided_too=False)
@@ -42,13 +56,12 @@ def compile_network(
         _refuse_unsupported(graph, undecided_too=True)
         rewriter = CPU.rewrite(graph)
         graph, growths = grow_in_place(graph, dict(variant.carry))
-        program = compile_graph(graph, target, _stand_in, exact_places=variant.exact_places)
+        program = compile_graph(graph, ISAS[isa], _stand_in, exact_places=variant.exact_places)
         return replace(program, rewrites=dict(rewriter.counts), notes=rewriter.notes, growths=growths)
 
-    blueprint = Blueprint(
+    return Blueprint(
         network.inputs, network.outputs, frozenset(network.defaults), specialiser.decisive, build
     )
-    return Engine(blueprint, threads, seed)
 
 
 def _stand_in(op: Op) -> HostCallable | None:

@@ -83,8 +83,9 @@ class Pool(IntEnum):
     PROCESSORS = 2
     ACQUIRE_LOCK = 3
     RELEASE_LOCK = 4
+    YIELD = 5
     #: The chunks that workers were left, and those that they have done, since the pool began.
-    CHUNKS_LEFT = 5
+    CHUNKS_LEFT = 6
     CHUNKS_DONE = LINE
     LANES = 2 * LINE
 

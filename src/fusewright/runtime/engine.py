@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fusewright.errors import InputError
+from fusewright.runtime.blueprint import Blueprint
 from fusewright.runtime.call import NotFinite
 from fusewright.runtime.executable import Executable
 from fusewright.runtime.inputs import check_names
-from fusewright.runtime.interface import Step, StepProfile, TensorSpec
+from fusewright.runtime.interface import CacheReport, Step, StepProfile
 from fusewright.runtime.machine import available_processors, chosen_isa
 from fusewright.runtime.pool import MAX_THREADS
 from fusewright.runtime.program import Program
@@ -21,35 +21,6 @@ from fusewright.runtime.stream import Stream
 
 #: How many specialised programs an engine keeps.
 MAX_VARIANTS = 32
-
-
-@dataclass(frozen=True)
-class Variant:
-    """What a program is compiled for, besides the model."""
-
-    #: The values of the decisive inputs, and of the optional ones that are given.
-    given: Mapping[str, Any]
-    #: The outputs that a stream carries, each with its input.
-    carry: tuple[tuple[str, str], ...] = ()
-    #: Whether to do without the kernels that are right only for finite numbers.
-    exact_places: bool = False
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """A model's interface, and how to get a program for it.
-
-    Most models have one program. One whose inputs decide its structure has a program for each
-    structure, which is compiled on first use.
-    """
-
-    inputs: tuple[TensorSpec, ...]
-    outputs: tuple[TensorSpec, ...]
-    #: The inputs that have a stored value, and so may be left out.
-    optional: frozenset[str]
-    #: What about each input decides the structure: "ndim", "shape" or "value".
-    decisive: Mapping[str, str]
-    build: Callable[[Variant], Program]
 
 
 class Engine:
@@ -119,6 +90,11 @@ class Engine:
         return tuple(program.notes) if (program := self._program) else ()
 
     @property
+    def cache(self) -> CacheReport:
+        """Whether the program came from the cache on disk, and if not, why."""
+        return program.cache if (program := self._program) else CacheReport(reason="nothing is compiled yet")
+
+    @property
     def isa(self) -> str:
         return program.isa if (program := self._program) else chosen_isa()
 
@@ -134,33 +110,11 @@ class Engine:
     def _variant(
         self, inputs: Mapping[str, Any], carry: tuple[tuple[str, str], ...], *, exact_places: bool = False
     ) -> Executable:
-        blueprint = self._blueprint
-        given = {name: inputs[name] for name in inputs.keys() & {*blueprint.optional, *blueprint.decisive}}
-        key = (
-            carry,
-            exact_places,
-            frozenset((name, _trait(value, blueprint.decisive.get(name))) for name, value in given.items()),
-        )
-        if (executable := self._variants.get(key)) is None:
+        variant = self._blueprint.variant(inputs, carry, exact_places)
+        if (executable := self._variants.get(variant.key)) is None:
             with self._building:
-                if (executable := self._variants.get(key)) is None:
-                    executable = Executable(
-                        blueprint.build(Variant(given, carry, exact_places)), self.threads, self._seed
-                    )
-                    self._variants = dict([*self._variants.items(), (key, executable)][-MAX_VARIANTS:])
+                if (executable := self._variants.get(variant.key)) is None:
+                    executable = Executable(self._blueprint.build(variant), self.threads, self._seed)
+                    kept = [*self._variants.items(), (variant.key, executable)][-MAX_VARIANTS:]
+                    self._variants = dict(kept)
         return executable
-
-
-def _trait(value: Any, decisive: str | None) -> Hashable:
-    if decisive is None:
-        return None
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise InputError(f"an input is not an array: {error}") from None
-    return (
-        array.dtype,
-        array.ndim,
-        decisive != "ndim" and array.shape,
-        decisive == "value" and repr(array.tolist()),
-    )

@@ -26,18 +26,11 @@ class Executable:
     def __init__(self, program: Program, threads: int, seed: int | None = None) -> None:
         self.program, self._threads = program, threads
         self._code, self._pool = MachineCode(program.objects), ThreadPool.shared(program.support)
-        self._template = template = program.template.copy()
-        for name, words in program.kernel_words.items():
-            template[list(words)] = self._code.address(name)
-        template[list(program.weight_words)] += address_of(program.weights)
+        self._template = template = program.linked_template(self._code.address, address_of(program.weights))
         for field in (Context.LAUNCH, Context.RESERVE, Context.POLL):
             template[field] = self._pool.code.address(field.name.lower())
         template[list(SERVICES)] = list(SERVICES.values())
-        template[[Context.ENTRY, Context.POOL, Context.THREADS]] = (
-            self._code.address("entry"),
-            self._pool.address,
-            threads,
-        )
+        template[[Context.POOL, Context.THREADS]] = self._pool.address, threads
         self._idle: list[Call] = []
         self._inputs = [
             (port.spec.name, port.spec.dtype, slot_word(port.slot), port) for port in program.inputs

@@ -43,3 +43,13 @@ class StepProfile:
     seconds: float
     flops: int
     bytes: int
+
+
+@dataclass(frozen=True)
+class CacheReport:
+    """Whether a program was found in the cache on disk, and whether it is there now."""
+
+    is_hit: bool = False
+    is_stored: bool = False
+    #: Why it had to be compiled.
+    reason: str = ""

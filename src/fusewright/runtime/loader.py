@@ -1,43 +1,31 @@
 """Makes object files executable."""
 
+import ctypes
+import mmap
+import os
 from collections.abc import Iterable
 
-import llvmlite.binding as llvm
-import numpy as np
+from fusewright.errors import UnsupportedError
+from fusewright.runtime.linker import Image
 
-_ELF_SYMBOL = np.dtype(
-    [("name", "<u4"), ("kind", "<u2"), ("section", "<u2"), ("value", "<u8"), ("size", "<u8")]
+_protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, use_errno=True)(
+    ("mprotect", ctypes.CDLL(None))
 )
 
 
 class MachineCode:
-    """Loaded code, which lives as long as this object does."""
+    """Loaded code, which lives as long as this object does. It is never writable and executable at once."""
 
     def __init__(self, objects: Iterable[bytes]) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_default_triple().create_target_machine()
-        self._linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        for data in objects:
-            # The linker would leave such a symbol at address 0, and the process would crash at the call.
-            if missing := undefined_symbols(data):
-                raise AssertionError(f"generated code calls {', '.join(missing)}")
-            self._linker.add_object_file(llvm.ObjectFileRef.from_data(data))
-        self._linker.finalize_object()
+        image = Image(*objects)
+        self._offsets = image.offsets
+        self._pages = mmap.mmap(-1, len(image.data), access=mmap.ACCESS_COPY)
+        self._pages.write(image.data)
+        self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._pages))
+        # On ARM, Linux also brings the instruction cache up to date when a page first becomes executable.
+        if _protect(self._start, len(image.data), mmap.PROT_READ | mmap.PROT_EXEC):
+            reason = os.strerror(ctypes.get_errno())
+            raise UnsupportedError(f"this system does not let the process run generated code: {reason}")
 
     def address(self, name: str) -> int:
-        address: int = self._linker.get_function_address(name)
-        assert address, name
-        return address
-
-
-def undefined_symbols(data: bytes) -> list[str]:
-    file = llvm.ObjectFileRef.from_data(data)
-    sections = {
-        section.name(): section.data()
-        for section in file.sections()
-        if section.name() in (b".symtab", b".strtab")
-    }
-    symbols = np.frombuffer(sections[b".symtab"], _ELF_SYMBOL)
-    starts = symbols["name"][(symbols["section"] == 0) & (symbols["name"] != 0)]
-    return [sections[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts]
+        return self._start + self._offsets[name]

@@ -1,28 +1,31 @@
 """What this process may use of the machine that it runs on."""
 
+import importlib
 import math
 import mmap
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
-import llvmlite.binding as llvm
 import numpy as np
 import numpy.typing as npt
 
 from fusewright.errors import InputError, UnsupportedError
 
-_X86_64_V3 = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
-#: The features that each instruction set needs, best first.
+_X86_64_V3 = ("AVX2", "F16C", "FMA3")
+#: The features that each instruction set needs, best first, as NumPy names them.
 ISA_FEATURES: Mapping[str, tuple[str, ...]] = {
-    "avx512": (*_X86_64_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    "avx512": (*_X86_64_V3, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
     "avx2": _X86_64_V3,
+    "neon": ("ASIMD",),
 }
 HUGE_PAGE = 2 << 20
 
 
 def available_isas() -> list[str]:
-    features = llvm.get_host_cpu_features()
+    """NumPy has already asked the processor, and asking LLVM would mean loading it."""
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     return [name for name, needed in ISA_FEATURES.items() if all(map(features.get, needed))]
 
 
@@ -67,7 +70,7 @@ def allocate_pages(size: int) -> npt.NDArray[np.uint8]:
         return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
     pages = mmap.mmap(-1, size + 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
     memory = np.frombuffer(pages, np.uint8)
-    if hasattr(mmap, "MADV_HUGEPAGE") and Path("/sys/kernel/mm/transparent_hugepage").exists():
+    with suppress(AttributeError, OSError):  # Not every system has them, and a sandbox may refuse.
         pages.madvise(mmap.MADV_HUGEPAGE)
     start = -memory.ctypes.data % HUGE_PAGE
     return memory[start : start + size]

@@ -19,7 +19,7 @@ _WORD = ctypes.c_int64
 
 
 def python_function(name: str) -> int:
-    """The address of a function of Python's C API."""
+    """The address of a function of Python's C API, or of the C library."""
     return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
@@ -74,3 +74,4 @@ class ThreadPool:
         self._words[Pool.PROCESSORS] = available_processors()
         self._words[Pool.ACQUIRE_LOCK] = python_function("PyThread_acquire_lock")
         self._words[Pool.RELEASE_LOCK] = python_function("PyThread_release_lock")
+        self._words[Pool.YIELD] = python_function("sched_yield")

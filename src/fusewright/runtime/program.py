@@ -7,9 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from fusewright.runtime.interface import Step, TensorSpec
+from fusewright.runtime.abi import Context
+from fusewright.runtime.interface import CacheReport, Step, TensorSpec
 
 Words: TypeAlias = npt.NDArray[np.int64]
+
+_NOT_CACHED = CacheReport(reason="only a path or bytes, compiled without rules of your own, is cached")
 
 
 @dataclass(frozen=True)
@@ -83,3 +86,12 @@ class Program:
     #: What could have been fused, but was not, and why.
     notes: Sequence[str] = ()
     growths: Mapping[str, Growth] = field(default_factory=dict)
+    cache: CacheReport = _NOT_CACHED
+
+    def linked_template(self, function_address: Callable[[str], int], weights_address: int) -> Words:
+        """The template, with the addresses of the program's own code and weights filled in."""
+        template = self.template.copy()
+        for name, words in {**self.kernel_words, "entry": [Context.ENTRY]}.items():
+            template[list(words)] = function_address(name)
+        template[list(self.weight_words)] += weights_address
+        return template

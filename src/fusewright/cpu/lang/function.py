@@ -101,7 +101,11 @@ class Function:
         self.code.line(self.isa.pause)
 
     def clock(self) -> Val:
-        return self.effect(self.isa.clock, I64)
+        return self.effect("call i64 @llvm.readcyclecounter()", I64)
+
+    def ticks(self, microseconds: int) -> Val:
+        """Roughly how far the clock advances in that time."""
+        return self.effect(self.isa.clock_rate, I64) * microseconds // 10**6
 
     @contextmanager
     def when(self, condition: Val) -> Iterator[None]:

@@ -1,0 +1,63 @@
+"""Where a model can be read again, long after its engine was made."""
+
+import os
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+from fusewright.runtime.cache.digests import digest, file_digest
+from fusewright.runtime.cache.folder import Folder
+
+
+class ModelBytes:
+    path = None
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._digest = data, digest(data)
+
+    def read(self) -> bytes:
+        return self._data
+
+    def digests(self, external_files: Iterable[str]) -> list[str]:
+        return [self._digest]
+
+
+class ModelFile:
+    """It is held open, so that an engine outlives a file that is deleted or replaced."""
+
+    def __init__(self, path: Path, folder: Folder) -> None:
+        self.path, self._folder = path.absolute(), folder
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self) -> bytes:
+        return os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+
+    def digests(self, external_files: Iterable[str]) -> list[str]:
+        """That of this file, then those of the others, as they are now."""
+        own = file_digest(self._descriptor, self.path, self._folder)
+        return [own, *map(self._external_digest, external_files)]
+
+    def _external_digest(self, location: str) -> str:
+        """A file that is missing or out of bounds has none. The model's reader reports it."""
+        home = self.path.parent.resolve()
+        path = Path(os.path.normpath(home / location))
+        is_usable = path.is_relative_to(home) and _is_readable(path)
+        return ModelFile(path, self._folder).digests([])[0] if is_usable else ""
+
+
+Origin: TypeAlias = ModelBytes | ModelFile
+
+
+def origin_of(source: object, folder: Folder) -> Origin | None:
+    """None for a model in memory, and for a path that the model's reader must deal with, such as a pipe's."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return ModelBytes(bytes(source))
+    if isinstance(source, str | os.PathLike) and _is_readable(Path(source)):
+        return ModelFile(Path(source), folder)
+    return None
+
+
+def _is_readable(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113
