@@ -5,6 +5,7 @@ import mmap
 from dataclasses import replace
 
 import numpy as np
+from emulation import Emulated
 
 from fusewright.cpu.backend import compile_graph, supports
 from fusewright.cpu.isa import AVX512, ISAS
@@ -23,9 +24,8 @@ from fusewright.runtime.machine import available_isas
 
 #: Where the processor lacks AVX-512, its lanes, tiles and masks still run, on narrower instructions.
 EMULATED_AVX512 = replace(AVX512, cpu="x86-64-v3", features="", vector_constraint="")
-RUNNABLE_ISAS = [ISAS[name] for name in available_isas()] + [EMULATED_AVX512] * (
-    "avx512" not in available_isas()
-)
+RUNNABLE_ISAS = [ISAS[name] for name in available_isas()] + [EMULATED_AVX512] * (available_isas() == ["avx2"])
+RUNNABLE_NAMES = {isa.name for isa in RUNNABLE_ISAS}
 
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
@@ -56,7 +56,8 @@ def feed(arrays):
 def build(graph, isa=RUNNABLE_ISAS[0], threads=2):
     graph = graph.copy()
     CPU.rewrite(graph)
-    return Executable(compile_graph(graph, isa, lambda op: None), threads)
+    program = compile_graph(graph, isa, lambda op: None)
+    return Executable(program, threads) if isa.name in RUNNABLE_NAMES else Emulated(program)
 
 
 def check(function, *arrays, isa=RUNNABLE_ISAS[0], dynamic=False, also=()):
