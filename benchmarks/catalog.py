@@ -28,11 +28,32 @@ RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
 _rapidocr = partial(from_wheel, RAPIDOCR)
 _minilm = partial(from_hub, MINILM)
 _untrained = partial(exported, weights="random")
+_traced = partial(_untrained, exporter="torchscript")
+
+IMAGE_AXES = (0, 2, 3)
+SEQUENCE_AXES = (0, 1)
+CLASSIFIERS = {
+    "resnet50": partial(exported, "timm", "resnet50.a1_in1k"),
+    "resnet18": partial(exported, "timm", "resnet18.a1_in1k", exporter="torchscript"),
+    "mobilenetv3": partial(exported, "timm", "mobilenetv3_large_100.ra_in1k"),
+}
+
+
+def _sized(
+    export: Callable[..., Source],
+    *names: str,
+    at: tuple[int, ...],
+    inputs: Callable[..., samples.Inputs] = samples.normal,
+    dynamic: tuple[int, ...] = (),
+) -> Entry:
+    """A model that is exported and timed `at` some sizes, and takes others if it has `dynamic` axes."""
+    example = partial(inputs, *at)
+    source = export(*names, example=example, dynamic=dynamic)
+    return Entry(source, inputs, at) if dynamic else Entry(source, example)
+
 
 STANDARD = {
-    "resnet50": Entry(exported("timm", "resnet50.a1_in1k")),
-    "resnet18": Entry(exported("timm", "resnet18.a1_in1k", exporter="torchscript")),
-    "mobilenetv3": Entry(exported("timm", "mobilenetv3_large_100.ra_in1k")),
+    **{name: Entry(export()) for name, export in CLASSIFIERS.items()},
     "ocr_det": Entry(_rapidocr("ch_PP-OCRv4_det_infer.onnx"), samples.text, (1, 640, 640)),
     "ocr_rec": Entry(_rapidocr("ch_PP-OCRv4_rec_infer.onnx"), samples.text, (1, 48, 320)),
     "ocr_cls": Entry(_rapidocr("ch_ppocr_mobile_v2.0_cls_infer.onnx"), samples.noise, (1, 48, 192)),
@@ -48,11 +69,45 @@ STANDARD = {
 UNSEEN = {
     "efficientnet_b0": Entry(_untrained("timm", "efficientnet_b0")),
     "convnext_tiny": Entry(_untrained("timm", "convnext_tiny")),
-    "densenet121": Entry(_untrained("torchvision", "densenet121", exporter="torchscript")),
+    "densenet121": Entry(_traced("torchvision", "densenet121")),
     "shufflenet_v2": Entry(_untrained("torchvision", "shufflenet_v2_x1_0")),
-    "squeezenet": Entry(_untrained("torchvision", "squeezenet1_1", exporter="torchscript")),
+    "squeezenet": Entry(_traced("torchvision", "squeezenet1_1")),
     "regnet": Entry(_untrained("torchvision", "regnet_y_400mf")),
-    "deeplabv3": Entry(_untrained("torchvision", "deeplabv3_mobilenet_v3_large", exporter="torchscript")),
+    "deeplabv3": Entry(_traced("torchvision", "deeplabv3_mobilenet_v3_large")),
+}
+
+# Two more such lists, each of detection, segmentation, super-resolution, speech and other transformers.
+# The second is for checking that what was learnt from the first carries over too.
+WIDER = {
+    "ssdlite": _sized(_traced, "local", "ssdlite", at=(1, 3, 320, 320)),
+    "detr": _sized(_untrained, "local", "detr", at=(1, 3, 333, 427)),
+    "unet": _sized(_traced, "local", "unet", at=(1, 3, 256, 256), dynamic=IMAGE_AXES),
+    "espcn": _sized(_untrained, "local", "espcn", at=(1, 1, 239, 317), dynamic=IMAGE_AXES),
+    "whisper_encoder": _sized(_untrained, "local", "whisper_encoder", at=(1, 80, 3000)),
+    "bilstm": _sized(_traced, "local", "bilstm", at=(1, 301, 80), dynamic=SEQUENCE_AXES),
+    "distilbert": _sized(
+        _untrained, "local", "distilbert", at=(1, 128), inputs=samples.sentences, dynamic=SEQUENCE_AXES
+    ),
+    "swin": _sized(_traced, "timm", "swin_tiny_patch4_window7_224", at=samples.IMAGE_SHAPE),
+}
+
+FRESH = {
+    "fcos": _sized(_traced, "local", "fcos", at=(1, 3, 256, 320)),
+    "segformer": _sized(_untrained, "local", "segformer", at=(1, 3, 512, 512)),
+    "lraspp": _sized(
+        _traced, "torchvision", "lraspp_mobilenet_v3_large", at=(1, 3, 513, 513), dynamic=IMAGE_AXES
+    ),
+    "edsr": _sized(_untrained, "local", "edsr", at=(1, 3, 85, 113), dynamic=IMAGE_AXES),
+    "wav2vec2": _sized(_traced, "local", "wav2vec2", at=(1, 48000), dynamic=SEQUENCE_AXES),
+    "gpt2": _sized(_untrained, "local", "gpt2", at=(1, 197), inputs=samples.prompt, dynamic=SEQUENCE_AXES),
+    "t5_encoder": _sized(_untrained, "local", "t5_encoder", at=(2, 77), inputs=samples.sentences),
+    "mobilevit": _sized(_traced, "timm", "mobilevit_s", at=(1, 3, 256, 256)),
+}
+
+# What a name such as `resnet18:8x3x224x224` stands for, since `resnet18` itself takes one size only.
+RESIZABLE = {
+    f"{name}_dynamic": _sized(export, at=samples.IMAGE_SHAPE, dynamic=IMAGE_AXES)
+    for name, export in CLASSIFIERS.items()
 }
 
 GENERATIVE = {
@@ -61,8 +116,8 @@ GENERATIVE = {
     ),
 }
 
-MODELS = STANDARD | UNSEEN | GENERATIVE
-GROUPS = {"standard": STANDARD, "unseen": UNSEEN}
+MODELS = STANDARD | UNSEEN | WIDER | FRESH | RESIZABLE | GENERATIVE
+GROUPS = {"standard": STANDARD, "unseen": UNSEEN, "wider": WIDER, "fresh": FRESH}
 
 
 def parse(name: str) -> tuple[str, tuple[int, ...]]:
@@ -70,6 +125,8 @@ def parse(name: str) -> tuple[str, tuple[int, ...]]:
     model, colon, text = name.partition(":")
     if model not in MODELS:
         raise ValueError(f"There is no model {model!r}. Choose from {', '.join(MODELS)}.")
+    if colon and model in CLASSIFIERS:
+        model += "_dynamic"
     usual = MODELS[model].sizes
     if not colon:
         return model, usual

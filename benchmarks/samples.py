@@ -7,11 +7,17 @@ Inputs = dict[str, np.ndarray]
 
 SENTENCE = "Sphinx of black quartz, judge my vow: 0123456789. Pack my box with five dozen liquor jugs. "
 LINE_HEIGHT = 48
+IMAGE_SHAPE = (1, 3, 224, 224)
+
+
+def normal(*shape: int, seed: int = 0) -> Inputs:
+    """Noise with the statistics of a normalised photograph, spectrogram or waveform."""
+    return {"x": np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)}
 
 
 def image(seed: int = 0) -> Inputs:
-    """Noise with the statistics of a normalised photograph."""
-    return {"x": np.random.default_rng(seed).standard_normal((1, 3, 224, 224), dtype=np.float32)}
+    """What an ImageNet classifier takes."""
+    return normal(*IMAGE_SHAPE, seed=seed)
 
 
 def noise(batch: int, height: int, width: int) -> Inputs:
@@ -35,11 +41,20 @@ def text(batch: int, height: int, width: int) -> Inputs:
     return {"x": pages}
 
 
-def tokens(batch: int, length: int) -> Inputs:
-    """Sentences for a BERT-like encoder, whose last sixteenth is padding."""
+def prompt(batch: int, length: int) -> Inputs:
+    """Tokens that are in every model's vocabulary."""
+    return {"input_ids": np.random.default_rng(0).integers(1000, 30000, (batch, length), dtype=np.int64)}
+
+
+def sentences(batch: int, length: int) -> Inputs:
+    """Sentences for an encoder, whose last sixteenth is padding."""
     mask = np.tile(np.arange(length) < length - length // 16, (batch, 1)).astype(np.int64)
-    ids = np.random.default_rng(0).integers(1000, 30000, (batch, length), dtype=np.int64)
-    return {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+    return {"input_ids": prompt(batch, length)["input_ids"] * mask, "attention_mask": mask}
+
+
+def tokens(batch: int, length: int) -> Inputs:
+    """Sentences for a BERT-like encoder, which also takes segment numbers."""
+    return sentences(batch, length) | {"token_type_ids": np.zeros((batch, length), np.int64)}
 
 
 def continuation(ids: np.ndarray, past: int) -> Inputs:
@@ -64,8 +79,7 @@ def smollm2_cache(batch: int, past: int) -> Inputs:
 
 def smollm2_step(batch: int, length: int, past: int) -> Inputs:
     """One call of SmolLM2-135M, on `length` new tokens."""
-    ids = np.random.default_rng(0).integers(1000, 30000, (batch, length), dtype=np.int64)
-    return continuation(ids, past) | smollm2_cache(batch, past)
+    return continuation(prompt(batch, length)["input_ids"], past) | smollm2_cache(batch, past)
 
 
 def audio_chunk() -> Inputs:

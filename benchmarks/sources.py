@@ -8,13 +8,14 @@ import sys
 import tempfile
 import venv
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import platformdirs
 
+from benchmarks import samples
 from fusewright.verify.oracle import import_onnxruntime
 
 CACHE = platformdirs.user_cache_path("fusewright-benchmarks")
@@ -54,27 +55,25 @@ def from_hub(repository: str, file_name: str) -> Source:
 
 
 def exported(
-    library: Literal["timm", "torchvision", "transformers"],
+    library: Literal["timm", "torchvision", "transformers", "local"],
     name: str,
     *,
     exporter: Literal["dynamo", "torchscript"] = "dynamo",
     weights: Literal["trained", "random"] = "trained",
+    example: Callable[[], samples.Inputs] = samples.image,
+    dynamic: Sequence[int] = (),
 ) -> Source:
-    """A PyTorch image model, exported by `export.py`."""
+    """A PyTorch model, exported by `export.py` for inputs like `example` but for their `dynamic` axes."""
 
     def write(destination: Path) -> None:
+        python = environment("exporter", *EXPORTER_REQUIREMENTS)
         script = Path(__file__).with_name("export.py")
-        options = ["--exporter", exporter, "--weights", weights]
-        # -P keeps this package's modules from shadowing those that PyTorch imports.
-        call(
-            environment("exporter", *EXPORTER_REQUIREMENTS),
-            "-P",
-            script,
-            library,
-            name,
-            destination,
-            *options,
-        )
+        options = ["--exporter", exporter, "--weights", weights, "--dynamic", *map(str, dynamic)]
+        with tempfile.TemporaryDirectory() as folder:
+            inputs = Path(folder) / "inputs.npz"
+            np.savez(inputs, **example())
+            # -P keeps this package's modules from shadowing those that PyTorch imports.
+            call(python, "-P", script, library, name, inputs, destination, *options)
 
     return write
 
@@ -98,11 +97,11 @@ def quantized(original: Callable[[], Path], calibration: Iterable[dict[str, np.n
         import_onnxruntime()  # without telemetry
         from onnxruntime import quantization
 
-        samples = iter(calibration)
+        remaining = iter(calibration)
 
         class Reader(quantization.CalibrationDataReader):
             def get_next(self) -> dict[str, np.ndarray] | None:
-                return next(samples, None)
+                return next(remaining, None)
 
         quantization.quantize_static(
             original(), destination, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8
