@@ -7,7 +7,7 @@ from fusewright import runtime  # noqa: F401  (it notes when the package was imp
 from fusewright.errors import Error, InputError, ModelError, UnsupportedError
 
 if TYPE_CHECKING:
-    from fusewright.api import Engine, Model, compile, load
+    from fusewright.api import Engine, Model, compare, compile, load, optimize
     from fusewright.onnxruntime.patch import patch_onnxruntime
 
 __all__ = [
@@ -17,8 +17,10 @@ __all__ = [
     "Model",
     "ModelError",
     "UnsupportedError",
+    "compare",
     "compile",
     "load",
+    "optimize",
     "patch_onnxruntime",
 ]
 

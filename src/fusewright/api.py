@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,20 +18,27 @@ from fusewright.runtime.engine import Engine
 from fusewright.runtime.interface import TensorSpec
 from fusewright.runtime.machine import chosen_isa
 
-__all__ = ["Engine", "Model", "compile", "load"]
+__all__ = ["Engine", "Model", "compare", "compile", "load", "optimize"]
 
 if TYPE_CHECKING:
+    import numpy.typing as npt
     import onnx
 
     from fusewright.formats.network import Network
+    from fusewright.formats.onnx.surgery import OnnxFile
     from fusewright.pipeline.sources import Source
+    from fusewright.rewrite import Rule
+    from fusewright.verify.optimizing import Report
+    from fusewright.verify.verdict import Verdict
 
 
 class Model:
     """A model that has been read. Nothing changes it: compiling works on a copy."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, report: Report | None = None) -> None:
         self._network = network
+        #: What `optimize` did and checked, if that made this model.
+        self.report = report
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -45,7 +53,7 @@ class Model:
         return Counter(node.op.name for node in self._network.graph.all_nodes())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes standard ONNX in the source's opset. A failure leaves an existing file as it was."""
+        """Writes ONNX, in the source's opset unless another was chosen. A failure leaves an existing file as it was."""
         from fusewright.formats.onnx.writer import save_onnx
 
         save_onnx(self._network, Path(path))
@@ -74,6 +82,86 @@ def load(source: Source | Model) -> Model:
     return source if isinstance(source, Model) else Model(read_source(source))
 
 
+def optimize(
+    source: Source | Model,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    verify: bool = True,
+    require_verified: bool = False,
+    samples: Sequence[Mapping[str, npt.ArrayLike]] | None = None,
+    test_shapes: Mapping[str, Sequence[int]] | None = None,
+    target: str = "onnx",
+    opset: int | None = None,
+    decompose: Collection[str] = (),
+    allow: Collection[str] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    channels_last: Collection[str] = (),
+    keep: Sequence[str] = (),
+    skip: Collection[str] = (),
+    add: Sequence[str] = (),
+    rules: Sequence[Rule] = (),
+    dump_after: Mapping[str, str | os.PathLike[str]] | None = None,
+) -> Model:
+    """Rewrites a model into a smaller and faster one, and checks in ONNX Runtime that the two agree.
+
+    A rule that makes them differ is left out, and named in the result's `report`. With `output`, the very
+    file that was checked is put there. The other options are those of `fusewright optimize`.
+    """
+    from fusewright.pipeline.exporting import Options
+    from fusewright.pipeline.file_targets import file_target
+    from fusewright.verify.optimizing import Checks, optimize_file
+
+    options = Options(
+        file_target(target),
+        opset=opset,
+        skip=skip,
+        add=add,
+        rules=rules,
+        decompose=decompose,
+        allow=allow,
+        shapes=shapes or {},
+        inputs=inputs,
+        outputs=outputs,
+        keep=keep,
+        channels_last=channels_last,
+        dump_after={name: Path(path) for name, path in (dump_after or {}).items()},
+    )
+    checks = Checks(verify, require_verified, samples or (), test_shapes or {})
+    return Model(*optimize_file(_file_of(source), options, checks, None if output is None else Path(output)))
+
+
+def compare(
+    reference: Source | Model,
+    other: Source | Model,
+    *,
+    samples: Sequence[Mapping[str, npt.ArrayLike]] | None = None,
+    test_shapes: Mapping[str, Sequence[int]] | None = None,
+) -> Verdict:
+    """Checks in ONNX Runtime whether `other` gives the answers of `reference`, as `optimize` does."""
+    from fusewright.verify.reference import compare_files
+
+    return compare_files(_file_of(reference), _file_of(other), samples or (), test_shapes or {})
+
+
+def _file_of(source: Source | Model) -> OnnxFile:
+    from fusewright.pipeline.sources import open_source
+
+    return open_source(source.to_onnx() if isinstance(source, Model) else source)
+
+
+def _with_rules(source: Source | Model, rules: Sequence[Rule]) -> Model:
+    from fusewright.pipeline.exporting import Options
+    from fusewright.pipeline.file_targets import RULES_ONLY
+    from fusewright.verify.optimizing import Checks, optimize_file
+
+    network, report = optimize_file(_file_of(source), Options(RULES_ONLY, rules=rules), Checks(), None)
+    for caveat in (*map(str, report.left_out), *report.verdict.notes):
+        warnings.warn(caveat, stacklevel=3)
+    return Model(network, report)
+
+
 def compile(
     source: Source | Model,
     *,
@@ -82,12 +170,14 @@ def compile(
     precision: str = "f32",
     shapes: Mapping[str, Sequence[int]] | None = None,
     seed: int | None = None,
+    rules: Sequence[Rule] = (),
 ) -> Engine:
     """Compiles a model to fused kernels.
 
     `threads` defaults to the processors that this process may use. `shapes` pins inputs to one shape
     each; without it, dynamic dimensions stay dynamic, and a new size compiles nothing. With a `seed`,
-    random operators give the same sequence of draws every time.
+    random operators give the same sequence of draws every time. Your own `rules` are applied first and
+    checked as in `optimize`; a warning names any that is left out.
 
     What is compiled from a path or bytes is kept in a cache on disk, which `Engine.cache` reports on.
     """
@@ -97,6 +187,7 @@ def compile(
         )
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise InputError(f"seed must be None or a whole number that is not negative, not {seed!r}")
+    source = _with_rules(source, rules) if rules else source
     return Engine(blueprint(source, shapes or {}, chosen_isa()), threads, seed)
 
 

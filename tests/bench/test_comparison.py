@@ -68,13 +68,13 @@ def test_the_subjects_failure_is_raised(job):
 def test_a_worker_is_stopped_between_requests_and_gone_afterwards():
     with engine_process() as worker:
         worker.ask(Worker.peak_memory)
-        _, status = os.waitpid(worker.process.pid, os.WUNTRACED)
+        _, status = os.waitpid(worker.child.process.pid, os.WUNTRACED)
         assert os.WIFSTOPPED(status)
-    assert worker.process.poll() is not None
+    assert worker.child.process.poll() is not None
 
 
 def test_a_workers_death_is_an_error():
     with engine_process() as worker:
-        worker.process.kill()
+        worker.child.process.kill()
         with pytest.raises(Error, match=r"process ended \(Killed"):
             worker.ask(Worker.peak_memory)

@@ -1,5 +1,6 @@
 """Constant folding and clean-up."""
 
+import numpy as np
 import pytest
 from ir.building import graph_of, operators
 from onnx import TensorProto
@@ -10,7 +11,7 @@ from fusewright.formats.onnx.reader import read_onnx
 from fusewright.ir import constant
 from fusewright.ops.indexing import Gather
 from fusewright.ops.random import uniform
-from fusewright.passes.simplify import fold_views, simplify
+from fusewright.passes.simplify import fold_views, simplify, widen_weights
 from fusewright.rewrite import Rewriter
 
 X = "float[N,3] x"
@@ -27,7 +28,19 @@ def casts(*types):
 
 
 # fmt: off
+MASKED = "b = Less(x, one) m = Cast<to=1>(b) t = Mul(x, m) y = Mul(t, m)"
+COUNTING = """
+    y = Loop(limit, , zero) <body = step (int64 i, bool go, float s) => (bool on, float next) {
+        on = Identity(go) next = Add(s, one) }>
+"""
+DEQUANTIZED = "float[N,16] x", "t = Cast<to=1>(w) y = MatMul(x, t)"
+BYTES = noise(16, 16, dtype=np.int8)
 CASES = [
+    fires("mask_twice", "flags", X, MASKED, "Less Cast Mul"),
+    misses("mask_twice", "numbers", X, "m = Abs(x) t = Mul(x, m) y = Mul(t, m)"),
+    fires("nan_test", "IsNaN", X, "t = Sqrt(x) y = IsNaN(t)", "Sqrt Equal Not"),
+    misses("nan_test", "IsInf", X, "y = IsInf(x)"),
+    misses("fold_constants", "quantized weights", *DEQUANTIZED, w=BYTES),
     # The reader folds small tensors itself, so these are large.
     fires("fold_constants", "a formula", X, "a = Exp(w) b = Mul(a, w) y = Add(x, b)", "Add",
           w=noise(100, 1, 3)),
@@ -127,7 +140,19 @@ def test_fold_views(case):
     check(case, fold_views)
 
 
+WIDENING_CASES = [
+    fires("widen_quantized", "bytes", *DEQUANTIZED, "MatMul", w=BYTES),
+    misses("widen_quantized", "half precision", *DEQUANTIZED, w=BYTES.astype(np.float16)),
+]
+
+
+@pytest.mark.parametrize("case", WIDENING_CASES, ids=str)
+def test_widen_weights(case):
+    check(case, widen_weights)
+
+
 def test_every_rule_has_its_cases():
+    assert_covered(WIDENING_CASES, widen_weights)
     assert_covered(CASES, simplify)
     assert_covered(VIEW_CASES, fold_views)
 
@@ -135,6 +160,12 @@ def test_every_rule_has_its_cases():
 def simplified(graph):
     simplify.run(Rewriter(graph))
     return graph
+
+
+@pytest.mark.parametrize(("limit", "left"), [(5, ""), (10**12, "Loop")])
+def test_only_a_short_loop_of_constants_is_folded(limit, left):
+    model = model_of(X, COUNTING, limit=np.int64(limit))
+    assert operators(simplified(read_onnx(model).graph)) == left
 
 
 def test_random_numbers_are_not_folded():

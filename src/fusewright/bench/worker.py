@@ -3,13 +3,11 @@
 import re
 import resource
 import statistics
-import sys
 import time
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 from fusewright.bench.engines import LOADERS, Job, Loaded, Tensors
-from fusewright.errors import Error
+from fusewright.verify.child import serve
 
 
 class Worker:
@@ -47,21 +45,5 @@ class Worker:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def serve(connection: Connection) -> None:
-    """Answers each request with its result or an `Error`, until the parent goes away."""
-    worker = Worker()
-    while True:
-        try:
-            method, arguments = connection.recv()
-        except EOFError:
-            return
-        try:
-            connection.send(getattr(worker, method)(*arguments))
-        except Error as error:
-            connection.send(error)
-        except Exception as error:  # a peer's own exceptions may not survive the trip
-            connection.send(Error(f"{type(error).__name__}: {error}"))
-
-
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(Worker())

@@ -16,6 +16,11 @@ def read_inputs(files: Mapping[str, Path]) -> dict[str, np.ndarray]:
     return {name: _read_array(name, path) for name, path in files.items()}
 
 
+def read_samples(files: Mapping[str, Path]) -> list[dict[str, np.ndarray]]:
+    """The files as one sample, or no sample without any."""
+    return [read_inputs(files)] if files else []
+
+
 def _read_array(name: str, path: Path) -> np.ndarray:
     try:
         with path.open("rb") as file:

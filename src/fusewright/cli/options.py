@@ -18,11 +18,13 @@ InputFiles = Annotated[
 ]
 Shapes = Annotated[
     list[str] | None,
-    Option("--shape", metavar="NAME:SIZES", help="Compile for one shape, as in x:1,3,224,224. Repeatable."),
+    Option(
+        "--shape", metavar="NAME:SIZES", help="Pin an input to one shape, as in x:1,3,224,224. Repeatable."
+    ),
 ]
 TestShapes = Annotated[
     list[str] | None,
-    Option("--test-shape", metavar="NAME:SIZES", help="Time this shape without pinning it. Repeatable."),
+    Option("--test-shape", metavar="NAME:SIZES", help="Use this shape without pinning it. Repeatable."),
 ]
 Threads = Annotated[
     int | None, Option("--threads", min=1, metavar="N", help="By default, one per available processor.")

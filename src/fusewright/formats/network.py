@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from fusewright.errors import InputError, ModelError
+from fusewright.formats.onnx.dialect import Dialect
 from fusewright.formats.onnx.files import dtype_of
+from fusewright.formats.onnx.versions import NEWEST_OPSET, opsets_of
 from fusewright.ir import Array, DType, Expr, Graph, Symbol, TensorType, Value
 from fusewright.ir.dims import Substitution
 from fusewright.ir.types import UNKNOWN
@@ -27,6 +29,12 @@ class Network:
     #: Reads the file again, with the types of some inputs given and the values of others.
     #: Present only where that would tell more.
     reread: Callable[[Mapping[str, TensorType], Mapping[str, Array]], Network] | None = None
+    #: The operators that it may be written with.
+    dialect: Dialect = field(default_factory=Dialect)
+
+    @property
+    def opset(self) -> int:
+        return opsets_of(self.header.opset_import).get("", NEWEST_OPSET)
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -47,19 +55,25 @@ class Network:
 
     def pinned(self, shapes: Mapping[str, Sequence[int]]) -> Network:
         """An independent copy in which the named inputs have these shapes."""
-        inputs = {value.name: value for value in self.graph.inputs}
-        sizes: dict[Symbol, int] = {}
-        for name, shape in shapes.items():
-            if name not in inputs:
-                raise InputError(
-                    f"cannot pin the shape of {name!r}: the inputs are {', '.join(map(repr, inputs))}"
-                )
-            if inputs[name].type != UNKNOWN and not _binds(inputs[name], shape, sizes):
-                raise InputError(f"cannot pin input {name!r} to {list(shape)}: it is {inputs[name].type}")
+        sizes = bound_sizes(self.graph, shapes)
         try:
             return replace(self, graph=self.graph.copy(Substitution(sizes)))
         except ModelError as error:
             raise InputError(f"the model cannot take the shapes {dict(shapes)}: {error}") from None
+
+
+def bound_sizes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[Symbol, int]:
+    """What the symbols stand for if the named inputs have these shapes."""
+    inputs = {value.name: value for value in graph.inputs}
+    sizes: dict[Symbol, int] = {}
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise InputError(
+                f"cannot pin the shape of {name!r}: the inputs are {', '.join(map(repr, inputs))}"
+            )
+        if inputs[name].type != UNKNOWN and not _binds(inputs[name], shape, sizes):
+            raise InputError(f"cannot pin input {name!r} to {list(shape)}: it is {inputs[name].type}")
+    return sizes
 
 
 def _binds(value: Value, shape: Sequence[int], sizes: dict[Symbol, int]) -> bool:

@@ -257,7 +257,19 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return a
     if provably_ne(b, 1) or _broadcast_operands(a) <= _broadcast_operands(b):
         return b
+    if _is_capped(a, b) or _is_capped(b, a):  # Capping never turns another size into 1.
+        return maximum(a, b)
     return _symmetric(Function.BROADCAST, a, b)
+
+
+def _is_capped(a: Dim, b: Dim) -> bool:
+    """Whether `a` is the lesser of `b` and a number above 1."""
+    match a:
+        case Expr(atom=Applied(function=Function.MIN, left=left, right=right)):
+            return any(
+                x == b and isinstance(cap, int) and cap > 1 for x, cap in ((left, right), (right, left))
+            )
+    return False
 
 
 def is_positive(dim: Dim) -> Dim:

@@ -1,5 +1,6 @@
 """Computes what can be known of a node's results without running the model."""
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
@@ -13,6 +14,7 @@ from fusewright.ir.evaluate import evaluate_op
 from fusewright.ir.graph import producers, upstream
 from fusewright.ir.types import BOOL, I32, I64
 from fusewright.ops import elementwise
+from fusewright.ops.control import Loop
 from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.movement import Movement, Split
 from fusewright.ops.reduction import FOLDS, Reduce
@@ -20,6 +22,8 @@ from fusewright.ops.sizes import Sizes, contents, sizes
 
 #: Tensors up to this many elements may be shapes, axes or amounts.
 SMALL = 64
+#: How many nodes of nested graphs one folding may evaluate, all iterations together.
+MAX_STEPS = 2000
 
 
 def fold(node: Node, max_elements: int = SMALL) -> Sequence[Value] | None:
@@ -28,7 +32,7 @@ def fold(node: Node, max_elements: int = SMALL) -> Sequence[Value] | None:
     if len(known) < len(node.inputs) or not node.op.pure or node.op.mentions or node.op.defines:
         return None
     count = sum(value.type.size for value in node.outputs)
-    if not isinstance(count, int) or count > max_elements:
+    if not isinstance(count, int) or count > max_elements or _steps(node) > MAX_STEPS:
         return None
     try:
         if any(isinstance(value.op, Sizes) for value in node.inputs):
@@ -36,6 +40,13 @@ def fold(node: Node, max_elements: int = SMALL) -> Sequence[Value] | None:
         return [constant(array) for array in evaluate_op(node.op, known)]
     except (InputError, _Undecided):
         return None  # An index out of range is for the run to report, if it ever gets there.
+
+
+def _steps(node: Node) -> float:
+    """At most how many nodes evaluating `node` runs."""
+    limit = node.inputs[0].scalar if isinstance(node.op, Loop) else 1
+    inner = sum(1 + sum(map(_steps, graph.nodes())) for graph in node.op.nested)
+    return math.inf if limit is None else 1 + max(limit, 0) * inner
 
 
 class _Undecided(Exception):

@@ -20,6 +20,7 @@ from fusewright.rewrite import Pass, Proposal, number, op, scaled, var
 from fusewright.rewrite.pattern import is_close
 
 fuse_activations = Pass("fuse_activations", "Recognises ReLU6, hard-swish, SiLU and GELU.")
+factor_gates = Pass("factor_gates", "Computes x + x·gate as x·(1 + gate), where the gate is the smaller.")
 
 X = var("x", lambda value: is_float(value.dtype))
 LOW, HIGH = number("low"), number("high")
@@ -62,3 +63,11 @@ TANH_ARGUMENT = scaled(GELU_TANH_SCALE, X + CUBIC) | scaled(
 @fuse_activations.rule(scaled(0.5, X, 1 + op(tanh, TANH_ARGUMENT)))
 def gelu_tanh(x: Value) -> Proposal:
     return Gelu("tanh")(x)
+
+
+GATE = var("gate", lambda value: value.op == sigmoid or isinstance(value.op, HardSigmoid))
+
+
+@factor_gates.rule(X + X * GATE)
+def gated_residual(x: Value, gate: Value) -> Proposal:
+    return x * (gate + 1) if gate.shape.count(1) > x.shape.count(1) and gate.rank == x.rank else None

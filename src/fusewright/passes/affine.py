@@ -55,7 +55,7 @@ def per_channel(node: Node, y: Value, axis: int) -> Affine | None:
     return Affine(*(np.broadcast_to(np.ravel(vector), channels) for vector in (scale, shift)))
 
 
-def _scaled(weights: Value, scale: Array) -> Value | None:
+def scaled_weights(weights: Value, scale: Array) -> Value | None:
     """None if a weight would overflow."""
     if (scale == 1).all():
         return weights
@@ -83,7 +83,7 @@ def affine_after_conv(
     scale = affine.scale[:, None]
     if not isinstance(conv, Conv):  # Transposed: each group's output channels lie along the second axis.
         scale = np.repeat(scale.reshape(conv.groups, -1), len(weights.data) // conv.groups, axis=0)
-    folded = _scaled(weights, scale.reshape(scale.shape + (1,) * len(conv.slides)))
+    folded = scaled_weights(weights, scale.reshape(scale.shape + (1,) * len(conv.slides)))
     return folded and conv(x, folded, *_shifted(affine, bias.data if bias else 0, y))
 
 
@@ -93,7 +93,7 @@ def affine_after_gemm(
 ) -> Proposal:
     if not (affine := per_channel(node, y, 1)):
         return None
-    folded = _scaled(weights, affine.scale[:, None] if gemm.transpose_b else affine.scale)
+    folded = scaled_weights(weights, affine.scale[:, None] if gemm.transpose_b else affine.scale)
     addend = bias.data * gemm.beta if bias and gemm.beta else 0
     return folded and replace(gemm, beta=1.0)(x, folded, *_shifted(affine, addend, y))
 
@@ -111,5 +111,5 @@ def affine_after_matmul(
         return None
     if not (affine := per_channel(node, y, y.rank - 1)):
         return None
-    folded = _scaled(weights, affine.scale)
+    folded = scaled_weights(weights, affine.scale)
     return folded and sum(_shifted(affine, bias.data if bias else 0, y), matmul(x, folded))

@@ -16,12 +16,13 @@ def common_subexpression(rewriter: Rewriter) -> None:
     for node in rewriter.graph.nodes():
         if node.op.pure and not node.op.defines:
             commutes = isinstance(node.op, Arithmetic) and node.op.commutative
-            operands = (frozenset if commutes else tuple)(map(_identity, node.inputs))
+            operands = (frozenset if commutes else tuple)(map(identity_of, node.inputs))
             twin = first.setdefault((node.op, operands), node)
             rewriter.edit("common_subexpression", node, twin.outputs)
 
 
-def _identity(value: Value) -> Hashable:
+def identity_of(value: Value) -> Hashable:
+    """Equal for small constants that are equal."""
     if value.array is not None and value.array.size <= SMALL and not value.dtype.hasobject:
         return value.type, value.array.tobytes()
     return value

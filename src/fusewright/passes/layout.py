@@ -10,12 +10,14 @@ from dataclasses import replace
 from itertools import pairwise
 
 from fusewright.ir import Dim, Node, Permutation, Shape, Value, dims
+from fusewright.ir.graph import producers, upstream
 from fusewright.ops.elementwise import Elementwise
 from fusewright.ops.movement import Reshape, Transpose, inverse, permute, reshape, transpose, with_rank
 from fusewright.ops.window import Windowed, to_channels_first, to_channels_last
 from fusewright.rewrite import Pass, Rewriter
 
 channels_last = Pass("channels_last", "Moves convolutions, pools and all between them to channels-last.")
+cancel_transposes = Pass("cancel_transposes", "Turns a whole region where that leaves fewer transposes.")
 
 
 @channels_last.sweep
@@ -47,12 +49,18 @@ def _carry(node: Node, source: Value) -> Sequence[Value]:
         return [_transposed(source, node.op.order)]
     if isinstance(node.op, Reshape):
         return _carry_through_reshape(source, back, node.op.shape)
-    if node.outputs[0].rank != source.rank or (flipped := node.op.permuted(back)) is None:
-        return ()
     if isinstance(node.op, Elementwise) and not _sets_layout(source, node):
         return ()
-    operands = [_transposed(with_rank(v, source.rank), back) if v.rank else v for v in node.inputs]
-    return [transpose(y, source.op.order) for y in flipped.outputs(*operands)]
+    return _flipped(node, source.op.order)
+
+
+def _flipped(node: Node, order: Permutation) -> Sequence[Value]:
+    """The node's results as transposes by `order`, if it is free."""
+    back = inverse(order)
+    if not node.outputs or node.outputs[0].rank != len(order) or (op := node.op.permuted(back)) is None:
+        return ()
+    operands = [_transposed(with_rank(v, len(order)), back) if v.rank else v for v in node.inputs]
+    return [transpose(y, order) for y in op.outputs(*operands)]
 
 
 def _sets_layout(source: Value, node: Node) -> bool:
@@ -89,3 +97,52 @@ def _transposed(x: Value, order: Permutation) -> Value:
     if isinstance(x.op, Transpose):
         return transpose(x.operands[0], permute(x.op.order, order))
     return transpose(x, order)
+
+
+@cancel_transposes.sweep
+def turn_region(rewriter: Rewriter) -> None:
+    tried: dict[Permutation, set[Node]] = {}
+    for node in rewriter.graph.nodes():
+        if node.attached and isinstance(node.op, Transpose):
+            order = node.op.order
+            region = _free_region(node.output.readers, order, tried.setdefault(order, set()), rewriter)
+            if region and _transposes_saved(region, order) > 0:
+                for member in _in_order(region):
+                    rewriter.edit("turn_region", member, _flipped(member, order))
+
+
+def _free_region(
+    seeds: list[Node], order: Permutation, tried: set[Node], rewriter: Rewriter
+) -> dict[Node, None]:
+    """The free nodes that are connected to `seeds`."""
+    region: dict[Node, None] = {}
+    while seeds:
+        if (node := seeds.pop()) in tried:
+            continue
+        tried.add(node)
+        results = _flipped(node, order)
+        if results and all(map(rewriter.supports, producers(results[0].operands))):
+            region[node] = None
+            seeds += [
+                *producers(node.inputs),
+                *(reader for value in node.outputs for reader in value.readers),
+            ]
+    return region
+
+
+def _in_order(region: dict[Node, None]) -> list[Node]:
+    return list(upstream(region, skip=lambda node: node not in region))
+
+
+def _transposes_saved(region: dict[Node, None], order: Permutation) -> int:
+    saved = 0
+    entries = {value for node in region for value in node.inputs if value.producer not in region}
+    for value in (value for value in entries if value.rank and value.array is None):
+        goes = isinstance(value.op, Transpose) and all(reader in region for reader in value.readers)
+        saved += goes - (value.op != Transpose(order)) - (value.rank < len(order))
+    for value in (value for node in region for value in node.outputs):
+        outside = [reader.op for reader in value.readers if reader not in region]
+        saved += outside.count(Transpose(inverse(order))) - (
+            not all(isinstance(o, Transpose) for o in outside)
+        )
+    return saved

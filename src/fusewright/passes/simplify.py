@@ -3,9 +3,11 @@
 import numpy as np
 
 from fusewright.ir import DType, Node, Op, Value, constant
-from fusewright.ir.types import is_float
+from fusewright.ir.types import BOOL, is_float
 from fusewright.ops.elementwise import Cast, Elementwise, add, cast, div, mul, power, sub
-from fusewright.ops.folding import fold
+from fusewright.ops.folding import SMALL, fold
+from fusewright.ops.foreign import Imported
+from fusewright.ops.functions import is_nan
 from fusewright.ops.movement import (
     Concat,
     Expand,
@@ -24,6 +26,7 @@ from fusewright.rewrite import Pass, Proposal, const, op, var
 
 simplify = Pass("simplify", "Folds constants and shape arithmetic, and removes operators that do nothing.")
 fold_views = Pass("fold_views", "Folds reshapes and transposes of constants, also of those that are shared.")
+widen_weights = Pass("widen_weights", "Converts quantized weights to the type that they are computed in.")
 
 X, C = var("x"), const("c")
 
@@ -34,8 +37,22 @@ MAX_GROWTH = 1 << 20
 @simplify.rule(op(Op))
 def fold_constants(node: Node, root: Value) -> Proposal:
     constants = {value for value in node.inputs if value.array is not None}
+    if _widens_quantized(node):
+        return None
     freed = sum(value.data.nbytes for value in constants if all(reader is node for reader, _ in value.uses))
     return fold(node, (freed + MAX_GROWTH) // max(root.dtype.itemsize, 1))
+
+
+def _widens_quantized(node: Node) -> bool:
+    """Folded, the weights would take several times the room, and hide from integer kernels."""
+    if not isinstance(node.op, Cast) or (weights := node.inputs[0].array) is None:
+        return False
+    return weights.size > SMALL and weights.itemsize == 1 < node.op.to.itemsize and weights.dtype != BOOL
+
+
+@widen_weights.rule(op(Cast, C))
+def widen_quantized(node: Node, c: Value) -> Proposal:
+    return fold(node, c.data.size) if _widens_quantized(node) else None
 
 
 @fold_views.rule(op(Reshape, C) | op(Transpose, C))
@@ -115,3 +132,17 @@ def _holds_exactly(wide: DType, narrow: DType) -> bool:
 @simplify.rule(op(power, X, 2))
 def square(x: Value) -> Proposal:
     return x * x
+
+
+MASK = var("mask", lambda value: isinstance(value.op, Cast) and value.operands[0].dtype == BOOL)
+
+
+@simplify.rule(op(mul, X, MASK, shared=True).named("masked") * MASK)
+def mask_twice(masked: Value) -> Proposal:
+    return masked
+
+
+@simplify.rule(op(Imported, X, name="test"))
+def nan_test(x: Value, test: Imported) -> Proposal:
+    """Attention is often guarded by one, which patterns must see."""
+    return is_nan(x) if test.name == "IsNaN" else None

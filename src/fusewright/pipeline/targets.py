@@ -12,7 +12,7 @@ from fusewright.passes.decompose import expose_layout, inline_imported
 from fusewright.passes.kernels import expose_epilogues, keep_attention, pad_thin_inputs
 from fusewright.passes.layout import channels_last
 from fusewright.passes.normalization import fuse_norms
-from fusewright.passes.simplify import fold_views, simplify
+from fusewright.passes.simplify import fold_views, simplify, widen_weights
 from fusewright.passes.transformer import explain_attention, fuse_transformer, pack_projections, share_heads
 from fusewright.rewrite import Pass, Rewriter
 
@@ -43,6 +43,7 @@ CPU = Target(
         *_PORTABLE,
         pad_thin_inputs,
         expose_layout,
+        widen_weights,
         simplify,
         channels_last,
         fuse_transformer,

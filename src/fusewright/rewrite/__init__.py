@@ -3,7 +3,7 @@
 from fusewright.rewrite.driver import Rewriter
 from fusewright.rewrite.pattern import Pattern, const, number, op, scaled, var
 from fusewright.rewrite.registry import PASSES, Pass
-from fusewright.rewrite.rule import Proposal, Rule
+from fusewright.rewrite.rule import Proposal, Rule, rule
 
 __all__ = [
     "PASSES",
@@ -15,6 +15,7 @@ __all__ = [
     "const",
     "number",
     "op",
+    "rule",
     "scaled",
     "var",
 ]

@@ -9,10 +9,19 @@ from itertools import count
 from fusewright.ir import Graph, Node, Op, Value, dims
 from fusewright.ir.graph import Return, producers, upstream
 from fusewright.ir.node import as_sequence
+from fusewright.rewrite.growth import growth_of
 from fusewright.rewrite.rule import Proposal, Rule
 
 #: No terminating set of rules comes near this many edits for each node.
 EDITS_PER_NODE = 1000
+
+
+class BrokenRule(AssertionError):
+    """A rule has done what no correct one does."""
+
+    def __init__(self, rule: str, offence: str) -> None:
+        super().__init__(f"rule {rule} {offence}")
+        self.rule = rule
 
 
 @dataclass(frozen=True)
@@ -26,11 +35,18 @@ class Rewriter:
     """Applies proposals to a graph and those nested in it, and numbers them all in one sequence.
 
     The same graph and passes always give the same numbers, so a wrong result can be bisected by
-    refusing some. `supports` is the target's veto on the nodes that a proposal would add.
+    refusing some. `supports` is the target's veto on the nodes that a proposal would add. Rules that are
+    `banned` never fire, and all edits together add at most `max_growth` bytes of constants.
     """
 
     def __init__(
-        self, graph: Graph, supports: Callable[[Node], bool] = lambda node: True, refuse: Container[int] = ()
+        self,
+        graph: Graph,
+        supports: Callable[[Node], bool] = lambda node: True,
+        refuse: Container[int] = (),
+        *,
+        banned: Container[str] = (),
+        max_growth: int | None = None,
     ) -> None:
         self.graph, self.supports = graph, supports
         self.edits: list[Edit] = []
@@ -38,6 +54,8 @@ class Rewriter:
         self.notes: list[str] = []
         self._numbers, self._refuse = count(1), refuse
         self._refused: set[tuple[str, Node]] = set()
+        self._banned, self._max_growth = banned, max_growth
+        self._growth: Counter[str] = Counter()
 
     @property
     def counts(self) -> Counter[str]:
@@ -61,7 +79,7 @@ class Rewriter:
 
     def edit(self, rule: str, node: Node, proposal: Proposal) -> list[Node] | None:
         """Replaces the results of `node`. Returns the nodes that this adds, or None if it is not done."""
-        if proposal is None or (rule, node) in self._refused:
+        if proposal is None or rule in self._banned or (rule, node) in self._refused:
             return None
         results = as_sequence(proposal)
         if list(results) == list(node.outputs):
@@ -69,11 +87,15 @@ class Rewriter:
         if not all(map(self.supports, upstream(producers(results), skip=lambda other: other.attached))):
             return None
         if len(results) != len(node.outputs) or not all(map(_could_replace, results, node.outputs)):
-            raise AssertionError(f"rule {rule} would replace {list(node.outputs)} with {list(results)}")
+            raise BrokenRule(rule, f"would replace {list(node.outputs)} with {list(results)}")
+        growth = 0 if self._max_growth is None else growth_of(node, results)
+        if growth > 0 and self._growth.total() + growth > (self._max_growth or 0):
+            return None
         if (number := next(self._numbers)) in self._refuse:
             self._refused.add((rule, node))  # Or it would come back under a later number.
             return None
         self.edits.append(Edit(number, rule, node.name))
+        self._growth[rule] += growth
         return self.graph.replace(dict(zip(node.outputs, results)), node.name)
 
     def apply(self, rules: Sequence[Rule]) -> None:
@@ -94,17 +116,19 @@ class Rewriter:
                 if (touched := self._apply_first(candidates[node.op], node)) is None:
                     continue
                 if len(self.edits) > limit:
-                    raise AssertionError(f"rewriting does not settle; the last edit was {self.edits[-1]}")
+                    raise BrokenRule(self.edits[-1].rule, f"does not settle at node {self.edits[-1].node!r}")
                 pending.update(dict.fromkeys(touched))
                 settled = False
 
     def _apply_first(self, rules: Iterable[Rule], node: Node) -> list[Node] | None:
         """Returns the nodes to visit again, the most urgent last, or None if no rule fires."""
         for rule in rules:
-            if (proposal := rule.propose(node)) is None:
+            if rule.name in self._banned or (proposal := rule.propose(node)) is None:
                 continue
             readers, operands = _readers(node.outputs), list(node.inputs)
             if (added := self.edit(rule.name, node, proposal)) is not None:
+                if not rule.revisits:
+                    self._refused.update((rule.name, new) for new in added)
                 # An operand that lost a reader may now be fused into the one that is left.
                 freed = _readers(value for value in operands if len(value.uses) == 1)
                 return [*freed, *readers, *reversed(added)]

@@ -22,9 +22,12 @@ class Pass:
     summary: str
     rules: list[Rule] = field(default_factory=list)
     sweeps: list[Sweep] = field(default_factory=list)
+    #: A pass that is made for one run is not listed.
+    listed: bool = True
 
     def __post_init__(self) -> None:
-        PASSES[self.name] = self
+        if self.listed:
+            PASSES[self.name] = self
 
     def rule(self, pattern: Pattern) -> Callable[[RuleFunction], RuleFunction]:
         def register(function: RuleFunction) -> RuleFunction:

@@ -14,8 +14,10 @@ class Rule:
     """The function takes, by name, whichever of the pattern's names it needs; `root` is the matched
     value and `node` its producer. It returns the new results, or None to decline."""
 
-    def __init__(self, pattern: Pattern, function: Callable[..., Proposal]) -> None:
+    def __init__(self, pattern: Pattern, function: Callable[..., Proposal], *, revisits: bool = True) -> None:
         self.name = function.__name__
+        #: Whether it is tried on the nodes that it has made itself.
+        self.revisits = revisits
         self._pattern, self._function = pattern, function
         self._parameters = frozenset(inspect.signature(function).parameters)
 
@@ -30,3 +32,8 @@ class Rule:
             if proposal is not None:
                 return proposal
         return None
+
+
+def rule(pattern: Pattern) -> Callable[[Callable[..., Proposal]], Rule]:
+    """Makes a function a rule for `optimize` and `compile`. It is never tried on its own results."""
+    return lambda function: Rule(pattern, function, revisits=False)

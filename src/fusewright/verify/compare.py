@@ -1,6 +1,7 @@
 """The one error figure that Fusewright states anywhere."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +20,36 @@ def output_error(got: Mapping[str, np.ndarray], want: Mapping[str, np.ndarray]) 
     if got.keys() != want.keys():
         raise MismatchError(f"The outputs are {list(got)}, but should be {list(want)}.")
     return max((_relative_error(name, got[name], want[name]) for name in want), default=0.0)
+
+
+@dataclass(frozen=True)
+class Distance:
+    #: The error figure.
+    error: float
+    #: The largest difference of one element, over the largest element. A norm would hide one among many.
+    peak: float
+
+    def is_within(self, limit: "Distance") -> bool:
+        return self.error <= limit.error and self.peak <= limit.peak
+
+    def widened(self, other: "Distance", factor: float) -> "Distance":
+        return Distance(max(self.error, other.error * factor), max(self.peak, other.peak * factor))
+
+    def __str__(self) -> str:
+        return f"{self.error:.1e} ({self.peak:.1e} at one element)"
+
+
+def distance(got: Mapping[str, np.ndarray], want: Mapping[str, np.ndarray]) -> Distance:
+    """Like `output_error`, but integers and booleans must be equal too."""
+    error, peak = output_error(got, want), 0.0
+    for name, wanted in want.items() if error else ():
+        if wanted.dtype.kind == "f":
+            finite = np.isfinite(wanted)
+            difference = np.abs(got[name][finite] - wanted[finite].astype(np.float64)).max(initial=0)
+            peak = max(peak, float(difference and difference / np.abs(wanted[finite]).max()))
+        elif not np.array_equal(got[name], wanted):
+            raise MismatchError(f"Output {name!r} holds different integers.")
+    return Distance(error, peak)
 
 
 def _relative_error(name: str, got: np.ndarray, want: np.ndarray) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from fusewright.errors import Error
 
 _FATAL_ONLY = 4  # ONNX Runtime logs each error as well as raising it
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class OracleError(Error):
@@ -20,11 +21,24 @@ class OracleError(Error):
 class Oracle:
     """A model in ONNX Runtime, by default with graph optimizations off, so that it runs as written."""
 
-    def __init__(self, source: Path | bytes, *, optimize: bool = False, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        source: Path | bytes,
+        *,
+        optimize: bool = False,
+        threads: int | None = None,
+        data_folder: Path | None = None,
+        packed: bool = True,
+    ) -> None:
+        """`data_folder` holds the external data of bytes. Weights that are not `packed` are not copied."""
         ort = import_onnxruntime()
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads or 0
+        if data_folder:
+            options.add_session_config_entry(_DATA_FOLDER, str(data_folder))
+        if not packed:
+            options.add_session_config_entry("session.disable_prepacking", "1")
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         # `patch_onnxruntime` replaces `ort.InferenceSession`, but not the class where it is defined.

@@ -21,8 +21,21 @@ def assemble(
             alias = Tensor()
             names[alias] = name
             aliases.append(Emitted(onnx.NodeProto(op_type="Identity"), [tensor], [alias]))
-    _Assembly(names).add_nodes(proto, [*nodes, *aliases])
+    _Assembly(names).add_nodes(proto, [*_needed(nodes, set(outputs.values())), *aliases])
     return names
+
+
+def _needed(nodes: Sequence[Emitted], wanted: set[Tensor | None]) -> list[Emitted]:
+    """Without those that only define a size which nothing asks for. `wanted` gains what the others read."""
+    needed = []
+    for node in reversed(nodes):
+        if any(tensor and tensor in wanted for tensor in node.outputs):
+            needed.append(node)
+            wanted.update(node.inputs, node.captures.values())
+            for nested in node.graphs.values():
+                wanted.update(tensor for tensor, _ in nested.outputs)
+                nested.nodes = _needed(nested.nodes, wanted)
+    return needed[::-1]
 
 
 class _Assembly:

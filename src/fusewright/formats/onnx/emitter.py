@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from fusewright.errors import UnsupportedError
+from fusewright.formats.onnx.dialect import MICROSOFT, Dialect
 from fusewright.formats.onnx.versions import signature
 from fusewright.ir import Array, Dim, DType, Graph, Node, Op, Relation, Requirement, TensorType, Value, dims
 from fusewright.ir.graph import producers, upstream
@@ -70,8 +71,8 @@ def writes(*kinds: Op | type[Op]) -> Callable[[AnyWriter], AnyWriter]:
 
 
 class Emitter:
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, opset: int, dialect: Dialect) -> None:
+        self.opset, self.dialect = opset, dialect
         self.emitted: list[Emitted] = []
         #: Where each dimension can be read: a tensor, its rank, and the axis.
         self.dim_sources: ChainMap[Dim, tuple[Tensor, int, int]] = ChainMap()
@@ -79,7 +80,7 @@ class Emitter:
         self.dim_vectors: ChainMap[Dim, tuple[Tensor, int, int]] = ChainMap()
         self._requirements: ChainMap[Requirement, str] = ChainMap()
         self._tensors: dict[Value, Tensor] = {}
-        self._constants: dict[object, Tensor] = {}
+        self._constants: dict[object, list[Tensor]] = {}
         self._shared: ChainMap[object, Tensor] = ChainMap()
         self._node_name = ""
 
@@ -89,9 +90,8 @@ class Emitter:
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self.declare(value, tensor)
         for node in graph.nodes():
-            if not isinstance(
-                node.op, Sizes
-            ):  # Spelled when first read, from the tensors that exist by then.
+            # Sizes are spelled when first read, from the tensors that exist by then.
+            if not isinstance(node.op, Sizes):
                 self.write(node)
         return [self.tensor(value) for value in graph.outputs]
 
@@ -119,6 +119,9 @@ class Emitter:
             unused.discard(tensor)
         return results
 
+    def has(self, op_type: str) -> bool:
+        return self.dialect.permits(op_type) and signature(op_type, self.opset) is not None
+
     def is_nonzero(self, dim: Dim) -> bool:
         return dims.provably_le(1, dim) or Requirement(Relation.AT_LEAST, dim, 1) in self._requirements
 
@@ -131,18 +134,26 @@ class Emitter:
         return tensor
 
     def write(self, node: Node) -> None:
-        self._node_name = node.name or self._node_name
-        writer = WRITERS.get(node.op) or next(filter(None, map(WRITERS.get, type(node.op).__mro__)), None)
+        outer_name, self._node_name = self._node_name, node.name or self._node_name
         try:
-            if writer is None:
-                raise NoSpelling
-            results: Written = writer(self, node.op, *node.inputs)
-        except NoSpelling:
-            if not isinstance(node.op, Composite):
-                raise UnsupportedError(f"{node.label} cannot be written in opset {self.opset}") from None
-            results = node.op.decompose(*node.inputs)
+            results = self.spell(node)
+        except NoSpelling as lack:
+            results = self.spell_in_parts(node, lack)
         for value, result in zip(node.outputs, results if isinstance(results, Sequence) else [results]):
             self.declare(value, self.tensor(result))
+        self._node_name = outer_name
+
+    def spell(self, node: Node) -> Written:
+        writer = WRITERS.get(node.op) or next(filter(None, map(WRITERS.get, type(node.op).__mro__)), None)
+        if writer is None:
+            raise NoSpelling
+        return writer(self, node.op, *node.inputs)
+
+    def spell_in_parts(self, node: Node, lack: NoSpelling) -> Written:
+        if isinstance(node.op, Composite):
+            return node.op.decompose(*node.inputs)
+        obstacle = f"without {lack}" if lack.args else f"in opset {self.opset}"
+        raise UnsupportedError(f"node {self._node_name!r} ({node.op.name}) cannot be written {obstacle}")
 
     def tensor(self, item: Tensor | Value) -> Tensor:
         if isinstance(item, Tensor):
@@ -150,16 +161,21 @@ class Emitter:
         if item not in self._tensors:
             if item.array is not None:
                 self.declare(item, self.constant(item.array))
-            for node in upstream(producers([item]), skip=lambda node: node.outputs[0] in self._tensors):
+            for node in upstream(producers([item]), skip=self.is_written):
                 self.write(node)
         return self._tensors[item]
 
+    def is_written(self, node: Node) -> bool:
+        return node.outputs[0] in self._tensors
+
     def constant(self, data: Any, dtype: DType | None = None) -> Tensor:
         array = np.asarray(data, dtype)
-        # A large constant is shared where it is the same memory, as when both branches of an If read it.
-        is_large = array.size > SMALL or array.dtype.hasobject
-        content = (array.ctypes.data, array.strides) if is_large else array.tobytes()
-        return self._constants.setdefault((array.dtype, array.shape, content), Tensor(array=array))
+        # A few elements tell most weights apart, and only those that agree there are compared in full.
+        sample = array.flat[:: max(array.size // SMALL, 1)]
+        candidates = self._constants.setdefault((array.dtype, array.shape, sample.tobytes()), [])
+        if not (twin := next((t for t in candidates if _same_bits(t.array, array)), None)):
+            candidates.append(twin := Tensor(array=array))
+        return twin
 
     def once(self, op_type: str, *inputs: Tensor, **parameters: Any) -> Tensor:
         """Like a call, but an equal node is emitted only once."""
@@ -200,13 +216,32 @@ class Emitter:
         self.add(proto, (slots.get(position) for position in range(max(used, default=-1) + 1)), outputs)
         return outputs
 
+    def microsoft(
+        self, count: int, op_type: str, *inputs: Tensor | Value | None, **attributes: Any
+    ) -> list[Tensor]:
+        """Emits one of ONNX Runtime's own operators."""
+        if not self.dialect.microsoft:
+            raise NoSpelling
+        outputs = [Tensor() for _ in range(count)]
+        self.add(helper.make_node(op_type, (), (), domain=MICROSOFT, **attributes), inputs, outputs)
+        return outputs
+
     def add(
         self, proto: onnx.NodeProto, inputs: Iterable[Tensor | Value | None], outputs: Iterable[Tensor | None]
     ) -> Emitted:
+        if not self.dialect.permits(proto.op_type):
+            raise NoSpelling(proto.op_type)
         proto.name = self._node_name
         emitted = Emitted(proto, [self.tensor(item) if item else None for item in inputs], list(outputs))
         self.emitted.append(emitted)
         return emitted
+
+
+def _same_bits(a: Array | None, b: Array) -> bool:
+    """Equal numbers would not do: 0.0 and -0.0 differ, and NaN is NaN."""
+    if a is None or b.dtype.hasobject or b.itemsize > I64.itemsize:
+        return a is b
+    return np.array_equal(a.view(f"u{b.itemsize}"), b.view(f"u{b.itemsize}"))
 
 
 def _as_input(given: Any) -> Value:

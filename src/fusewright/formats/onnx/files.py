@@ -120,14 +120,17 @@ def _is_packed(dtype: DType) -> bool:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is complete, so that a failure loses nothing."""
+def staging(path: Path) -> Iterator[Path]:
+    """A draft that takes the place of `path` once the block succeeds, so that a failure loses nothing.
+
+    Files that are written beside the draft go along, ahead of it.
+    """
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fusewright-") as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
-                yield file
-            draft.replace(path)
+            draft = Path(folder, path.name)
+            yield draft
+            for finished in sorted(Path(folder).iterdir(), key=draft.__eq__):
+                finished.replace(path.with_name(finished.name))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
@@ -142,7 +145,7 @@ def store_external(tensor: TensorProto, array: Array, file: IO[bytes], location:
         return
     file.write(bytes(-file.tell() % EXTERNAL_ALIGNMENT))
     offset = file.tell()
-    file.write(numpy_helper.from_array(array).raw_data if _is_packed(array.dtype) else array.tobytes())
+    file.write(numpy_helper.from_array(array).raw_data if _is_packed(array.dtype) else _bytes_of(array))
     tensor.data_type, tensor.data_location = (
         helper.np_dtype_to_tensor_dtype(array.dtype),
         TensorProto.EXTERNAL,
@@ -150,3 +153,8 @@ def store_external(tensor: TensorProto, array: Array, file: IO[bytes], location:
     tensor.dims.extend(array.shape)
     for key, value in {"location": location, "offset": offset, "length": file.tell() - offset}.items():
         tensor.external_data.add(key=key, value=str(value))
+
+
+def _bytes_of(array: Array) -> memoryview:
+    """Without a copy, where the elements are in order."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

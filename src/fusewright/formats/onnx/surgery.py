@@ -1,6 +1,7 @@
 """Changes to a model's interface that are made on the file's own nodes, with no need to understand them."""
 
 from collections.abc import Collection, Iterable, Mapping, MutableSequence
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -19,9 +20,7 @@ class OnnxFile:
 
     def draft(self) -> Self:
         """A copy that may be edited."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.model)
-        return type(self)(model, self.path, is_edited=True)
+        return type(self)(deepcopy(self.model), self.path, is_edited=True)
 
 
 def name_of(node: onnx.NodeProto) -> str:

@@ -1,7 +1,9 @@
-"""Writes a graph as an ONNX model with its source's opset, interface and metadata."""
+"""Writes a graph as an ONNX model with its source's interface and metadata."""
 
 from collections.abc import Iterable, MutableSequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import onnx
 
@@ -10,59 +12,77 @@ from fusewright.formats.network import Network
 from fusewright.formats.onnx import files, operators
 from fusewright.formats.onnx.assembly import assemble
 from fusewright.formats.onnx.declared import declaration
+from fusewright.formats.onnx.dialect import MICROSOFT
 from fusewright.formats.onnx.emitter import Emitter, Tensor
 from fusewright.formats.onnx.functions import Functions
-from fusewright.formats.onnx.versions import NEWEST_OPSET, opsets_of
+from fusewright.formats.onnx.scopes import all_nodes
+from fusewright.formats.onnx.versions import opset_imports, opsets_of
 from fusewright.ir import Array, Value, constant
 
 operators.register()
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A model whose initializers are still empty. It is completed once, by `inline` or `save`."""
+
+    model: onnx.ModelProto
+    weights: list[tuple[onnx.TensorProto, Array]]
+
+    @classmethod
+    def of(cls, network: Network) -> Self:
+        model = onnx.ModelProto()
+        model.CopyFrom(network.header)
+        graph, proto = network.graph, model.graph
+        emitter = Emitter(network.opset, network.dialect)
+        inputs = [Tensor(value.name, network.defaults.get(value.name)) for value in graph.inputs]
+        outputs = emitter.graph(graph, inputs)
+        names = assemble(proto, emitter.emitted, inputs, dict(zip(graph.output_names, outputs)))
+        del model.functions[:]
+        model.functions.extend(Functions(network.header.functions).needed_by(proto.node))
+        may_lack_import = network.dialect.microsoft and MICROSOFT not in opsets_of(model.opset_import)
+        if may_lack_import and any(node.domain == MICROSOFT for node in all_nodes(proto.node)):
+            model.opset_import.extend(opset_imports({MICROSOFT: 1}))
+        _declare(proto.input, graph.inputs, (value.name for value in graph.inputs))
+        _declare(proto.output, graph.outputs, graph.output_names)
+        weights = [
+            (proto.initializer.add(name=name), t.array) for t, name in names.items() if t.array is not None
+        ]
+        if model.ir_version < 4:
+            for tensor, array in weights:
+                proto.input.add(name=tensor.name, type=declaration(constant(array).type))
+        return cls(model, weights)
+
+    @property
+    def fits_one_file(self) -> bool:
+        return sum(array.nbytes for _, array in self.weights) <= files.MAX_INLINE_BYTES
+
+    def inline(self) -> onnx.ModelProto:
+        for tensor, array in self.weights:
+            files.store_inline(tensor, array)
+        return self.model
+
+    def save(self, path: Path) -> None:
+        """Weights that one file cannot hold go to a second one, named like `path` plus ".data"."""
+        if self.fits_one_file:
+            self.inline()
+        else:
+            location = path.name + ".data"
+            with path.with_name(location).open("wb") as data:
+                for tensor, array in self.weights:
+                    files.store_external(tensor, array, data, location)
+        path.write_bytes(self.model.SerializeToString())
+
+
 def to_onnx(network: Network) -> onnx.ModelProto:
-    model, weights = _model_without_data(network)
-    if sum(array.nbytes for _, array in weights) > files.MAX_INLINE_BYTES:
+    if not (draft := Draft.of(network)).fits_one_file:
         raise UnsupportedError("the model is too large for one ModelProto; save it to a path")
-    for tensor, array in weights:
-        files.store_inline(tensor, array)
-    return model
+    return draft.inline()
 
 
 def save_onnx(network: Network, path: Path) -> None:
-    """Weights that one file cannot hold go to a second one, named like `path` plus ".data"."""
-    model, weights = _model_without_data(network)
-    with files.replacing(path) as file:
-        if sum(array.nbytes for _, array in weights) <= files.MAX_INLINE_BYTES:
-            for tensor, array in weights:
-                files.store_inline(tensor, array)
-            file.write(model.SerializeToString())
-            return
-        location = path.name + ".data"
-        with files.replacing(path.with_name(location)) as data:
-            for tensor, array in weights:
-                files.store_external(tensor, array, data, location)
-            file.write(model.SerializeToString())
-            file.flush()
-
-
-def _model_without_data(network: Network) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Array]]]:
-    model = onnx.ModelProto()
-    model.CopyFrom(network.header)
-    graph, proto = network.graph, model.graph
-    emitter = Emitter(opsets_of(model.opset_import).get("", NEWEST_OPSET))
-    inputs = [Tensor(value.name, network.defaults.get(value.name)) for value in graph.inputs]
-    outputs = emitter.graph(graph, inputs)
-    names = assemble(proto, emitter.emitted, inputs, dict(zip(graph.output_names, outputs)))
-    del model.functions[:]
-    model.functions.extend(Functions(network.header.functions).needed_by(proto.node))
-    _declare(proto.input, graph.inputs, (value.name for value in graph.inputs))
-    _declare(proto.output, graph.outputs, graph.output_names)
-    weights = [
-        (proto.initializer.add(name=name), t.array) for t, name in names.items() if t.array is not None
-    ]
-    if model.ir_version < 4:
-        for tensor, array in weights:
-            proto.input.add(name=tensor.name, type=declaration(constant(array).type))
-    return model, weights
+    with files.staging(path) as staged:
+        Draft.of(network).save(staged)
 
 
 def _declare(

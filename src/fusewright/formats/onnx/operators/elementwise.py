@@ -47,7 +47,7 @@ def read_plain(call: Call) -> Value:
     return PLAIN[call.op_type](*call.operands)
 
 
-@writes(*PLAIN.values(), ew.power, ew.maximum, ew.minimum)
+@writes(*(op for op in PLAIN.values() if op != act.hard_swish), ew.power, ew.maximum, ew.minimum)
 def write_plain(emit: Emitter, op: Op, *operands: Value) -> Tensor:
     return emit(op.name, *operands)
 
@@ -58,7 +58,7 @@ def read_with_attributes(call: Call) -> Value:
     return kind(*(call.param(field.name) for field in dataclasses.fields(kind)))(call[0])
 
 
-@writes(*WITH_ATTRIBUTES.values())
+@writes(*(kind for kind in WITH_ATTRIBUTES.values() if kind not in (act.Swish, act.Gelu)))
 def write_with_attributes(emit: Emitter, op: Op, x: Value) -> Tensor:
     return emit(op.name, x, **dataclasses.asdict(op))
 
@@ -70,6 +70,9 @@ def read_logical(call: Call) -> Value:
 
 @writes(*LOGICAL.values())
 def write_logical(emit: Emitter, op: Op, *operands: Value) -> Tensor:
+    compared = operands[0].operands if operands[0].op == ew.equal else ()
+    if op == ew.bit_not and len(set(compared)) == 1 and is_float(compared[0].dtype) and emit.has("IsNaN"):
+        return emit("IsNaN", compared[0])
     return emit(op.name if operands[0].dtype == BOOL else f"Bitwise{op.name}", *operands)
 
 

@@ -5,16 +5,25 @@ import onnx
 from fusewright.formats.onnx import files
 from fusewright.formats.onnx.call import Source
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
+from fusewright.formats.onnx.portability import is_portable
 from fusewright.formats.onnx.scopes import all_nodes, nested_graphs
+from fusewright.formats.onnx.versions import signature
 from fusewright.ir import Value
-from fusewright.ops.foreign import Foreign, Imported
+from fusewright.ir.types import UNKNOWN
+from fusewright.ops.foreign import Foreign
 
 
 @writes(Foreign)
 def write_foreign(emit: Emitter, op: Foreign, *operands: Value) -> list[Tensor]:
     source = op.source
-    if not isinstance(source, Source) or (isinstance(op, Imported) and source.opsets[""] != emit.opset):
+    if not isinstance(source, Source) or not is_portable(source.node, source.opsets[""], emit.opset):
         raise NoSpelling
+    if source.opsets[""] > emit.opset and (
+        older := signature(source.node.op_type, emit.opset, source.domain)
+    ):
+        typed = ((at, x) for at, x in enumerate(source.slots(operands)) if x and x.type != UNKNOWN)
+        if not all(older.accepts(at, x.dtype) for at, x in typed):
+            raise NoSpelling
     proto = self_contained(source)
     results = [Tensor() for _ in proto.output]
     outputs = [tensor if name else None for tensor, name in zip(results, proto.output)]

@@ -96,11 +96,11 @@ def read_unsqueeze(call: Call) -> Value:
 @writes(Reshape)
 def write_reshape(emit: Emitter, op: Reshape, x: Value) -> Tensor:
     symbolic = [axis for axis, size in enumerate(op.shape) if not isinstance(size, int)]
-    if symbolic and (added := _unit_axes(op.shape, x.shape)):
+    if symbolic and emit.has("Unsqueeze") and (added := _unit_axes(op.shape, x.shape)):
         return emit("Unsqueeze", x, axes=added)
-    if symbolic and (removed := _unit_axes(x.shape, op.shape)):
+    if symbolic and emit.has("Squeeze") and (removed := _unit_axes(x.shape, op.shape)):
         return emit("Squeeze", x, axes=removed)
-    for axis in range(x.rank + 1) if symbolic and len(op.shape) == 2 else ():
+    for axis in range(x.rank + 1) if symbolic and len(op.shape) == 2 and emit.has("Flatten") else ():
         if op.shape == (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])):
             return emit("Flatten", x, axis=axis)
     # A 0 copies the input's size at that axis, so it cannot also spell a size that is, or may be, zero.
@@ -145,7 +145,8 @@ def read_expand(call: Call) -> Value:
 
 @writes(Expand)
 def write_expand(emit: Emitter, op: Expand, x: Value) -> Tensor:
-    if x.scalar is not None and emit.opset >= 9 and x.dtype.isbuiltin == 1 and x.dtype.kind in "biuf":
+    is_plain = x.dtype.isbuiltin == 1 and x.dtype.kind in "biuf"
+    if x.scalar is not None and is_plain and emit.has("ConstantOfShape"):
         return emit("ConstantOfShape", input=op.shape, value=numpy_helper.from_array(x.data.reshape(1)))
     old = (1,) * (len(op.shape) - x.rank) + x.shape
     return emit("Expand", x, shape=[1 if size == was else size for size, was in zip(op.shape, old)])

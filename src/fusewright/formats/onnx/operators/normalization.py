@@ -82,13 +82,6 @@ def read_layer_norm(call: Call) -> Results:
     return y, average, inverse_rms(widened(x) - average, axes, epsilon)
 
 
-@writes(LayerNorm)
-def write_layer_norm(emit: Emitter, op: LayerNorm, x: Value, *parameters: Value) -> Tensor:
-    if op.axes != tuple(range(op.axes[0], x.rank)):
-        raise NoSpelling
-    return emit("LayerNormalization", x, *parameters, axis=op.axes[0], epsilon=op.epsilon)
-
-
 @reads("SimplifiedLayerNormalization", domain="com.microsoft")
 @reads("RMSNormalization", "SimplifiedLayerNormalization")
 def read_rms_norm(call: Call) -> Results:

@@ -33,7 +33,8 @@ def read_global_pool(call: Call) -> Value:
 def write_reduce(emit: Emitter, op: Reduce, x: Value) -> Tensor:
     if not op.axes:
         raise NoSpelling
-    if op.kind == "Mean" and op.keepdims and x.rank == 4 and op.axes == (2, 3) and x.dtype == "float32":
+    is_global = op.keepdims and x.rank == 4 and op.axes == (2, 3) and x.dtype == "float32"
+    if op.kind == "Mean" and is_global and emit.has("GlobalAveragePool"):
         return emit("GlobalAveragePool", x)
     return emit(op.name, x, axes=op.axes, keepdims=op.keepdims)
 

@@ -77,6 +77,8 @@ def write_resize(emit: Emitter, op: Resize, x: Value) -> Tensor:
             raise NoSpelling
         given = scales if emit.opset >= 9 else scales.data.tolist()
         return emit("Resize" if emit.opset == 10 else "Upsample", x, scales=given, mode=op.mode)
+    if op.nearest_mode == "legacy" and by_scale and scales.data.min() >= 1:
+        op = dataclasses.replace(op, nearest_mode="floor")
     if op.nearest_mode == "legacy" or (not by_scale and any(s and s.scale for s in op.stretches)):
         raise NoSpelling
     crops = op.coordinate_transformation_mode == "tf_crop_and_resize"

@@ -9,8 +9,10 @@ from onnx import helper
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.emitter import Emitter, Tensor, writes
 from fusewright.ir import Dim, Symbol, Value, dims
-from fusewright.ir.dims import Atom, Function
+from fusewright.ir.dims import Atom, Function, Monomial
 from fusewright.ir.types import I64
+from fusewright.ops.elementwise import cast
+from fusewright.ops.movement import reshape
 from fusewright.ops.sizes import ReadSizes, Sizes
 
 
@@ -26,7 +28,7 @@ def write_sizes(emit: Emitter, op: Sizes) -> Tensor:
 
 @writes(ReadSizes)
 def write_read_sizes(emit: Emitter, op: ReadSizes, x: Value) -> Tensor:
-    flat = emit("Cast", emit("Reshape", x, emit.constant([-1], I64)), to=helper.np_dtype_to_tensor_dtype(I64))
+    flat = emit.tensor(cast(reshape(x, (len(op.symbols),)), I64))
     for position, symbol in enumerate(op.symbols):
         emit.dim_vectors[dims.of_atom(symbol)] = (flat, len(op.symbols), position)
     return emit.tensor(x)
@@ -58,12 +60,17 @@ def _locate(emit: Emitter, dim: Dim) -> tuple[Tensor, int, int]:
     if dim in emit.dim_sources:
         tensor, rank, axis = emit.dim_sources[dim]
         return emit.once("Shape", tensor), rank, axis
-    terms = []
-    for monomial, coefficient in dims.terms_of(dim):
-        factors = [_atom(emit, atom) for atom in monomial]
-        factors += [emit.constant([coefficient], I64)] if coefficient != 1 or not monomial else []
-        terms.append(reduce(lambda a, b: emit.once("Mul", a, b), factors))
-    return reduce(lambda a, b: emit.once("Add", a, b), terms), 1, 0
+    first, *others = sorted(dims.terms_of(dim), key=lambda term: term[1] < 0)
+    total = _term(emit, *first)
+    for monomial, coefficient in others:
+        total = emit.once("Add" if coefficient > 0 else "Sub", total, _term(emit, monomial, abs(coefficient)))
+    return total, 1, 0
+
+
+def _term(emit: Emitter, monomial: Monomial, coefficient: int) -> Tensor:
+    factors = [_atom(emit, atom) for atom in monomial]
+    factors += [emit.constant([coefficient], I64)] if coefficient != 1 or not monomial else []
+    return reduce(lambda a, b: emit.once("Mul", a, b), factors)
 
 
 def _single(emit: Emitter, dim: Dim) -> Tensor:

@@ -156,6 +156,9 @@ def write_windowed(emit: Emitter, op: Windowed, x: Value, *parameters: Value) ->
     if op.channels_last:
         y = replace(op, channels_last=False)(transpose(x, to_channels_first(x.rank)), *parameters)
         return transpose(y, to_channels_last(y.rank))
+    if isinstance(op, Pool) and op.combine == add and not op.ceil_mode:
+        averaged = AveragePool(op.slides, False, False, "padding")(x)
+        return averaged * dims.product(slide.size for slide in op.slides)
     attributes = _slide_attributes(op.slides)
     if isinstance(op, Convolution):
         attributes["group"] = op.groups

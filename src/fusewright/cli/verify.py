@@ -1,0 +1,55 @@
+"""`fusewright verify`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit
+
+import fusewright as fw
+from fusewright.cli import options
+from fusewright.cli.text import paragraph, shape_text
+
+if TYPE_CHECKING:
+    from fusewright.verify.verdict import Verdict
+
+EXIT_STATUS = {"different": 1, "not verified": 3}
+
+
+def verify(
+    reference: Annotated[Path, Argument(metavar="A", help="The ONNX file that is taken to be right.")],
+    other: Annotated[Path, Argument(metavar="B", help="The ONNX file to check.")],
+    input_files: options.InputFiles = None,
+    test_shapes: options.TestShapes = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare two models' outputs in ONNX Runtime.
+
+    The exit status is 1 if they differ, and 3 if they could not be compared.
+    """
+    from fusewright.cli.arrays import read_samples
+    from fusewright.cli.display import print_json
+
+    samples = read_samples(options.parse_input_files(input_files))
+    verdict = fw.compare(reference, other, samples=samples, test_shapes=options.parse_shapes(test_shapes))
+    if as_json:
+        print_json(asdict(verdict))
+    else:
+        print_verdict(verdict)
+    raise Exit(EXIT_STATUS.get(verdict.status, 0))
+
+
+def print_verdict(verdict: Verdict) -> None:
+    from fusewright.cli.display import print_table
+
+    rows = []
+    for trial in verdict.trials:
+        inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in trial.shapes.items())
+        rows.append([inputs, f"{trial.error:.1e}", f"{trial.tolerance:.1e}"])
+    if rows:
+        print_table("Checked in ONNX Runtime", ["inputs", ">error", ">allowed"], rows)
+    for name, taken in verdict.branches.items():
+        print(paragraph(f"Branches taken at {name}: {' and '.join(taken)}."))
+    print(paragraph(" ".join([f"{verdict.status.capitalize()}.", *verdict.notes])))

@@ -1,0 +1,144 @@
+"""Merges and cancels the operators that only move data. In a file, each of them is a copy."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from fusewright.ir import Node, Shape, Value, constant, dims
+from fusewright.ir.types import I64
+from fusewright.ops.elementwise import Elementwise
+from fusewright.ops.indexing import Gather
+from fusewright.ops.movement import (
+    Concat,
+    Expand,
+    Reshape,
+    Slice,
+    Span,
+    Split,
+    Transpose,
+    concat,
+    expand,
+    replace_at,
+    reshape,
+    transpose,
+)
+from fusewright.rewrite import Pass, Proposal, Rewriter, op, var
+
+merge_movement = Pass("merge_movement", "Merges and cancels transposes, slices, concatenations and expands.")
+split_slices = Pass("split_slices", "Takes slices that together cover an axis with one Split.")
+
+X = var("x")
+
+
+def spread_axes(shape: Shape) -> list[int]:
+    """The axes whose size is not 1."""
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+def moves_only_units(old: Shape, new: Shape) -> bool:
+    return [size for size in old if size != 1] == [size for size in new if size != 1]
+
+
+def sliced_axis(slicing: Slice) -> int | None:
+    """The axis of a slice that takes adjacent positions of just one."""
+    axes = [axis for axis, span in enumerate(slicing.spans) if span != Span()]
+    return axes[0] if len(axes) == 1 and slicing.spans[axes[0]].step == 1 else None
+
+
+@merge_movement.rule(op(Transpose, X, name="turn"))
+def transpose_of_units(root: Value, x: Value, turn: Transpose) -> Proposal:
+    """With dynamic sizes, a reshape might need more nodes to be told its shape."""
+    moved = [axis for axis in turn.order if x.shape[axis] != 1]
+    return reshape(x, root.shape) if moved == sorted(moved) and x.type.static_shape else None
+
+
+@merge_movement.rule(op(Transpose, op(Reshape, op(Transpose, X, name="first")).named("view"), name="second"))
+def transposes_around_units(
+    root: Value, x: Value, view: Value, first: Transpose, second: Transpose
+) -> Proposal:
+    turned = view.operands[0]
+    if not moves_only_units(turned.shape, view.shape):
+        return None
+    origin = dict(zip(spread_axes(view.shape), (first.order[axis] for axis in spread_axes(turned.shape))))
+    moved = [origin[axis] for axis in second.order if axis in origin]
+    return reshape(transpose(x, [*(axis for axis in range(x.rank) if axis not in moved), *moved]), root.shape)
+
+
+@merge_movement.rule(op(Slice, op(Slice, X, name="first"), name="second"))
+def merge_slices(x: Value, first: Slice, second: Slice) -> Proposal:
+    spans = []
+    for size, outer, inner in zip(x.shape, first.spans, second.spans):
+        if Span() in (outer, inner):
+            spans.append(outer if inner == Span() else inner)
+            continue
+        start, count = outer.resolve(size)
+        offset, length = inner.resolve(count)
+        begin, step = start + offset * outer.step, outer.step * inner.step
+        if min(outer.step, inner.step) < 0 or not (isinstance(begin, int) and isinstance(length, int)):
+            return None
+        spans.append(Span(begin, begin + length * step, step))
+    return Slice(tuple(spans))(x)
+
+
+@merge_movement.rule(op(Reshape, op(Slice, X, name="slicing").named("part")))
+def slice_as_gather(root: Value, x: Value, part: Value, slicing: Slice) -> Proposal:
+    if (axis := sliced_axis(slicing)) is None or part.shape[axis] != 1:
+        return None
+    position = slicing.spans[axis].resolve(x.shape[axis])[0]
+    is_dropped = root.shape == replace_at(part.shape, axis)
+    return Gather(axis)(x, constant(position, I64)) if is_dropped and isinstance(position, int) else None
+
+
+@merge_movement.rule(op(Concat, name="joining"))
+def merge_concats(node: Node, joining: Concat) -> Proposal:
+    nested = (part.operands if part.op == joining and len(part.uses) == 1 else [part] for part in node.inputs)
+    parts = [part for group in nested for part in group]
+    return concat(parts, joining.axis) if parts != node.inputs else None
+
+
+@merge_movement.rule(op(Concat, name="joining"))
+def concat_of_split(node: Node, joining: Concat) -> Proposal:
+    source = node.inputs[0].producer
+    if source and isinstance(source.op, Split) and source.op.axis == joining.axis:
+        return source.inputs[0] if list(source.outputs) == node.inputs else None
+    return None
+
+
+@merge_movement.rule(op(Reshape, op(Expand, X, shared=True)))
+def reshape_of_filled(root: Value, x: Value) -> Proposal:
+    return expand(reshape(x, ()), root.shape) if x.scalar is not None else None
+
+
+@merge_movement.rule(op(Elementwise))
+def broadcast_instead_of_expand(node: Node, root: Value) -> Proposal:
+    sources = [value.operands[0] if isinstance(value.op, Expand) else value for value in node.inputs]
+    if sources == node.inputs:
+        return None
+    result = node.op(*sources)
+    is_filled = all(value.scalar is not None for value in sources)
+    return expand(result, root.shape) if result.shape == root.shape or is_filled else None
+
+
+@split_slices.sweep
+def slices_as_split(rewriter: Rewriter) -> None:
+    siblings: dict[tuple[Value, int], list[tuple[Node, Span]]] = {}
+    for node in rewriter.graph.nodes():
+        if isinstance(node.op, Slice) and (axis := sliced_axis(node.op)) is not None:
+            siblings.setdefault((node.inputs[0], axis), []).append((node, node.op.spans[axis]))
+    for (_, axis), slices in siblings.items():
+        x = slices[0][0].inputs[0]  # An earlier edit may have replaced it.
+        if tiles := _tiling(x, axis, slices):
+            split = Split(axis, tuple(node.output.shape[axis] for node in tiles))
+            for node, part in zip(tiles, split.outputs(x)):
+                rewriter.edit("slices_as_split", node, part)
+
+
+def _tiling(x: Value, axis: int, slices: Sequence[tuple[Node, Span]]) -> list[Node]:
+    """The slices in order, if they cover the axis once."""
+    if len(slices) < 2 or not isinstance(size := x.shape[axis], int):
+        return []
+    places = {node: span.resolve(size) for node, span in slices}
+    if not all(isinstance(number, int) for place in places.values() for number in place):
+        return []
+    ordered = sorted(places, key=lambda node: dims.as_number(places[node][0]))
+    edges = list(accumulate((places[node][1] for node in ordered), initial=0))
+    return ordered if edges == [*(places[node][0] for node in ordered), size] else []

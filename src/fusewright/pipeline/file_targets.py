@@ -1,0 +1,117 @@
+"""The targets that end in an ONNX file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fusewright.errors import InputError
+from fusewright.formats.onnx.dialect import Dialect
+from fusewright.formats.onnx.trial import has_spelling
+from fusewright.ir import Node
+from fusewright.ir.graph import producers, upstream
+from fusewright.ir.types import F16, F32
+from fusewright.ops.activations import Activation
+from fusewright.ops.composite import Composite
+from fusewright.ops.transformer import Attention, Rotary
+from fusewright.passes.activations import factor_gates, fuse_activations
+from fusewright.passes.affine import fold_affine
+from fusewright.passes.affine_forward import affine_as_norm, fold_affine_forward
+from fusewright.passes.branches import merge_branches
+from fusewright.passes.common import merge_common
+from fusewright.passes.control import hoist_invariants, simplify_control
+from fusewright.passes.decompose import decompose
+from fusewright.passes.layers import as_multi_head, as_rotary_embedding, fuse_layers, fuse_residual_norms
+from fusewright.passes.layout import cancel_transposes
+from fusewright.passes.movement import merge_movement, split_slices
+from fusewright.passes.normalization import fuse_norms
+from fusewright.passes.padding import expand_dilations, fold_padding
+from fusewright.passes.products import fuse_gemm, fuse_sequences
+from fusewright.passes.simplify import simplify
+from fusewright.passes.transformer import fuse_transformer
+from fusewright.rewrite import Pass, Proposal, Rewriter, Rule, op
+
+lower_unwritable = Pass(
+    "lower_unwritable", "Decomposes the operators that the opset or the allow-list lacks."
+)
+#: Marks the places where a user's rules run: on the graph as it was exported, and once it is recognised.
+own_rules = Pass("own_rules", "Applies the rules that were passed to optimize or compile.")
+
+
+@lower_unwritable.sweep
+def decompose_unwritable(rewriter: Rewriter) -> None:
+    def decompose_unwritable(node: Node, composite: Composite) -> Proposal:
+        return None if rewriter.supports(node) else composite.decompose(*node.inputs)
+
+    rewriter.apply([Rule(op(Composite, name="composite"), decompose_unwritable)])
+
+
+@dataclass(frozen=True)
+class FileTarget:
+    name: str
+    passes: tuple[Pass, ...]
+    microsoft: bool = False
+
+    def supports(self, opset: int, dialect: Dialect) -> Callable[[Node], bool]:
+        """Whether a rewrite may add a node: only one that the file can hold, and that runtimes implement."""
+
+        def supports(node: Node) -> bool:
+            if decompose in self.passes and isinstance(node.op, Composite):
+                return True  # It is on its way to the primitives.
+            if isinstance(node.op, Attention | Rotary):
+                layer = (as_multi_head if isinstance(node.op, Attention) else as_rotary_embedding)(node)
+                known = set(producers(node.inputs))
+                parts = upstream(producers([layer]), skip=lambda n: n.attached or n in known) if layer else ()
+                return bool(layer) and all(map(supports, parts))
+            if isinstance(node.op, Activation) and not node.attached and node.output.dtype not in (F16, F32):
+                return False
+            return has_spelling(node, opset, dialect)
+
+        return supports
+
+
+_CLEANED = (simplify, simplify_control, merge_common, own_rules)
+#: Products over repeated parts need their Expand nodes, and branches their slices and nested concatenations.
+_TIDIED = (
+    fuse_sequences,
+    merge_branches,
+    merge_movement,
+    simplify,
+    fold_padding,
+    cancel_transposes,
+    simplify,
+)
+_FOLDED = (fold_affine, fold_affine_forward, fold_affine, factor_gates)
+_FINISHED = (simplify, hoist_invariants, simplify_control, merge_common, split_slices)
+_FUSED = (
+    *(
+        *_CLEANED,
+        lower_unwritable,
+        fuse_activations,
+        fuse_norms,
+        own_rules,
+        *_TIDIED,
+        merge_movement,
+        simplify,
+    ),
+    *(fuse_transformer, simplify, fuse_layers, merge_movement, simplify, *_FOLDED, fuse_gemm, affine_as_norm),
+)
+
+FILE_TARGETS = {
+    target.name: target
+    for target in (
+        FileTarget("onnx", (*_FUSED, *_FINISHED)),
+        FileTarget("onnxruntime", (*_FUSED, fuse_residual_norms, *_FINISHED), microsoft=True),
+        FileTarget(
+            "primitives", (*_CLEANED, *_FOLDED, decompose, simplify, *_TIDIED, simplify_control, merge_common)
+        ),
+    )
+}
+#: For a model that goes on to the engine, which has passes of its own.
+RULES_ONLY = FileTarget("rules", (*_CLEANED, fuse_activations, fuse_norms, own_rules))
+#: These run last, and only on request.
+OPTIONAL_PASSES = {each.name: each for each in (expand_dilations,)}
+
+
+def file_target(name: str) -> FileTarget:
+    if name not in FILE_TARGETS:
+        raise InputError(f"there is no target {name!r}; choose from {', '.join(FILE_TARGETS)}")
+    return FILE_TARGETS[name]

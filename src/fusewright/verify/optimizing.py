@@ -1,0 +1,142 @@
+"""Optimizes a model, checks the written file, and leaves out whichever rule makes it wrong."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from fusewright.errors import Error
+from fusewright.formats.network import Network
+from fusewright.formats.onnx import files
+from fusewright.formats.onnx.scopes import all_nodes
+from fusewright.formats.onnx.surgery import OnnxFile
+from fusewright.formats.onnx.writer import Draft
+from fusewright.pipeline.exporting import Export, Options
+from fusewright.rewrite.driver import BrokenRule, Edit
+from fusewright.verify.bisection import first_wrong_edit
+from fusewright.verify.probes import Sample, Shapes
+from fusewright.verify.reference import LoadCheck, Reference
+from fusewright.verify.sandbox import Sandbox
+from fusewright.verify.verdict import Status, Verdict
+
+
+class VerificationError(Error):
+    """No model could be made that is known to be right. Nothing has been written."""
+
+
+@dataclass(frozen=True)
+class Checks:
+    """See `fusewright.optimize`."""
+
+    verify: bool = True
+    required: bool = False
+    samples: Sequence[Sample] = ()
+    test_shapes: Shapes = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    rule: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"Left out the rule {self.rule}. {self.reason}"
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `optimize` did, and what it checked."""
+
+    #: Nodes by ONNX operator, nested graphs included and Constant aside.
+    operators_before: dict[str, int]
+    operators_after: dict[str, int]
+    #: How often each rule fired.
+    rewrites: dict[str, int]
+    left_out: list[LeftOut]
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    network: Network
+    edits: Sequence[Edit]
+    operators: dict[str, int]
+    verdict: Verdict
+
+
+def optimize_file(
+    file: OnnxFile, options: Options, checks: Checks, output: Path | None
+) -> tuple[Network, Report]:
+    with ExitStack() as cleanup:
+        # The sandbox comes first, so that it starts up while the model is read.
+        sandbox = cleanup.enter_context(Sandbox()) if checks.verify or output else None
+        path = cleanup.enter_context(files.staging(output) if output else _scratch_file())
+        export = Export(file, options)
+        judge: Reference | LoadCheck | None = LoadCheck(sandbox, export.source) if sandbox else None
+        if sandbox and checks.verify:
+            judge = Reference(sandbox, export.source, export.network, checks.samples, checks.test_shapes)
+
+        def attempt(banned: Sequence[str], edit_count: int | None) -> _Attempt:
+            network, rewriter = export.rewritten(banned, edit_count)
+            draft = Draft.of(network)
+            operators, verdict = count_operators(draft.model), LoadCheck.UNCHECKED
+            if judge:
+                draft.save(path)
+                verdict = judge.judge(path, options.channels_last)
+            return _Attempt(network, rewriter.edits, operators, verdict)
+
+        result, left_out = _first_right(attempt)
+        if checks.required and result.verdict.status != Status.VERIFIED:
+            raise VerificationError(
+                " ".join([f"The model is {result.verdict.status}.", *result.verdict.notes])
+            )
+    rewrites = Counter(edit.rule for edit in result.edits)
+    before = count_operators(file.model)
+    return result.network, Report(before, result.operators, dict(rewrites), left_out, result.verdict)
+
+
+def _first_right(attempt: Callable[[Sequence[str], int | None], _Attempt]) -> tuple[_Attempt, list[LeftOut]]:
+    """A rule that is wrong once is left out everywhere: elsewhere, the inputs may just not show it."""
+    left_out: list[LeftOut] = []
+    while True:
+        banned = [each.rule for each in left_out]
+        try:
+            result = attempt(banned, None)
+        except BrokenRule as broken:
+            left_out.append(LeftOut(broken.rule, f"The {broken}."))
+            continue
+        if result.verdict.status != Status.DIFFERENT:
+            return result, left_out
+        left_out.append(_culprit(result, partial(attempt, banned)))
+
+
+def _culprit(wrong: _Attempt, attempt: Callable[[int], _Attempt]) -> LeftOut:
+    verdicts = {len(wrong.edits): wrong.verdict}
+
+    def is_wrong_after(count: int) -> bool:
+        verdicts[count] = attempt(count).verdict
+        return verdicts[count].status == Status.DIFFERENT
+
+    if edit := first_wrong_edit(wrong.edits, is_wrong_after):
+        return LeftOut(
+            edit.rule, " ".join([f"It is wrong at node {edit.node!r}.", *verdicts[edit.number].notes])
+        )
+    raise VerificationError(
+        " ".join(["Even with no rewrite, the written model is not the source's equal.", *verdicts[0].notes])
+    )
+
+
+def count_operators(model: onnx.ModelProto) -> dict[str, int]:
+    counts = Counter(node.op_type for node in all_nodes(model.graph.node) if node.op_type != "Constant")
+    return dict(counts.most_common())
+
+
+@contextmanager
+def _scratch_file() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="fusewright-") as folder:
+        yield Path(folder, "model.onnx")

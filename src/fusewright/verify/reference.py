@@ -1,0 +1,274 @@
+"""A model's answers to a few inputs, against which other models are judged."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from fusewright.errors import Error, InputError
+from fusewright.formats.network import Network
+from fusewright.formats.onnx.call import Source
+from fusewright.formats.onnx.reader import read_onnx
+from fusewright.formats.onnx.surgery import OnnxFile
+from fusewright.formats.onnx.versions import schema_of
+from fusewright.ir import Array, Node
+from fusewright.ir.types import UNKNOWN
+from fusewright.ops.foreign import Opaque
+from fusewright.ops.window import to_channels_last
+from fusewright.pipeline.sources import open_source, reading
+from fusewright.verify.compare import Distance, MismatchError, distance
+from fusewright.verify.harness import BEFORE_SQUASHING, CONDITION, Harness, Hole
+from fusewright.verify.oracle import OracleError
+from fusewright.verify.probes import FALLBACKS, RECIPES, Feed, Probes, Sample, Shapes
+from fusewright.verify.sandbox import Sandbox
+from fusewright.verify.sensitivity import nudged_inputs, nudged_weights
+from fusewright.verify.verdict import Status, Trial, Verdict
+
+#: A distance up to this always passes.
+FLOOR = Distance(error=1e-4, peak=1e-3)
+#: A larger one passes if it is within this many times what rounding does to the reference itself.
+HEADROOM = 4
+#: Rounding shows at random in a model with steps in it, such as a quantized one, so one draw may miss it.
+MAX_NUDGES = 4
+#: An output of a final Sigmoid or Softmax that stays below this is mostly rounding.
+VANISHING = 1e-3
+ENOUGH_CASES = 2
+_REMEDY = "Give real inputs with --input NAME=FILE.npy (samples= in Python), or sizes with --test-shape."
+
+
+@dataclass
+class _Case:
+    feed: Feed
+    want: dict[str, Array]
+    tolerance: Distance = FLOOR
+    conditions: dict[str, bool] = field(default_factory=dict)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.feed.items()}
+
+    @property
+    def is_telling(self) -> bool:
+        """Not if the outputs hold no number, or rounding alone changes them beyond recognition."""
+        holds_numbers = (x.dtype.kind != "f" or np.isfinite(x).any() for x in self.want.values() if x.size)
+        return any(holds_numbers) and self.tolerance.error < 1
+
+
+class Reference:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        file: OnnxFile,
+        network: Network,
+        samples: Sequence[Sample] = (),
+        test_shapes: Shapes | None = None,
+    ) -> None:
+        """Runs `file`, of which `network` is the reading."""
+        self._sandbox, self._harness = sandbox, Harness()
+        self._cases: list[_Case] = []
+        self._notes: list[str] = []
+        self._nudges = 0
+        try:
+            network = self._load_around_holes(file, network)
+        except Error as error:
+            self._notes = [f"The first model cannot be run. {error}"]
+            self._is_loadable = False
+        else:
+            self._is_loadable, self._is_harnessed = True, self._file is not file
+            self._collect(Probes(network, test_shapes or {}), samples)
+
+    def judge(self, other: Path | OnnxFile, channels_last: Collection[str] = ()) -> Verdict:
+        """`channels_last` names the inputs and outputs that `other` has in that layout."""
+        if not self._is_loadable:
+            return self._agreement([])
+        try:
+            if isinstance(other, Path) and not self._is_harnessed:
+                self._sandbox.load(other)  # Parsing a large model is worth avoiding.
+            else:
+                self._load(self._harness.fitted(open_source(other) if isinstance(other, Path) else other))
+            answers = [self._sandbox.run(_flipped(case.feed, channels_last)) for case in self._cases]
+        except OracleError as error:
+            return Verdict(Status.DIFFERENT, notes=[str(error)])
+        trials = []
+        for case, got in zip(self._cases, answers):
+            try:
+                trials.append(self._trial(case, got, channels_last))
+            except MismatchError as mismatch:
+                return Verdict(Status.DIFFERENT, notes=[f"With inputs of shapes {case.shapes}: {mismatch}"])
+        return self._agreement([trial for trial in trials if trial])
+
+    def _load(self, file: OnnxFile) -> None:
+        _load_into(self._sandbox, file)
+
+    def _load_around_holes(self, file: OnnxFile, network: Network) -> Network:
+        """Returns the reading of what has been loaded."""
+        try:
+            self._file = self._harness.fitted(file, with_conditions=True)
+            self._load(self._file)
+            return network
+        except OracleError:
+            if not (holes := [node for node in network.graph.nodes() if _is_hole(node)]):
+                raise
+        self._harness = Harness({node.name: Hole.of(node) for node in holes})
+        self._file = self._harness.fitted(file, with_conditions=True)
+        self._load(self._file)
+        self._notes += [f"{node.label} was not run: {_why_not(node)}." for node in holes]
+        return read_onnx(self._file.model, file.path)
+
+    def _collect(self, probes: Probes, samples: Sequence[Sample]) -> None:
+        for number, sample in enumerate(samples, 1):
+            if missing := probes.missing(sample):
+                raise InputError(f"sample {number} lacks {', '.join(map(repr, missing))}")
+            if refusal := self._add_cases(probes.feeds(RECIPES[:1], sample)):
+                raise InputError(f"the model does not run on sample {number}. {refusal}")
+        if missing := probes.missing({}):
+            refusal = f"Nothing tells the shape or the contents of {', '.join(map(repr, missing))}."
+        else:
+            refusal = self._add_cases(probes.feeds(RECIPES))
+            for recipe in FALLBACKS:
+                if sum(case.is_telling for case in self._cases) < ENOUGH_CASES:
+                    self._add_cases(probes.feeds([recipe]))
+        if refusal and not self._cases:
+            self._notes.append(refusal)
+
+    def _add_cases(self, feeds: Iterable[Feed]) -> str | None:
+        """Returns the first complaint of the runtime."""
+        refusal = None
+        for feed in feeds:
+            try:
+                outputs = self._sandbox.run(feed)
+            except OracleError as error:
+                refusal = refusal or str(error)
+                continue
+            conditions = {
+                n.removesuffix(CONDITION): bool(outputs[n]) for n in outputs if n.endswith(CONDITION)
+            }
+            tensors = {n: x for n, x in outputs.items() if not n.endswith(CONDITION)}
+            self._cases.append(_Case(feed, _tensors(tensors), conditions=conditions))
+        return refusal
+
+    def _trial(self, case: _Case, got: Mapping[str, Array], channels_last: Collection[str]) -> Trial | None:
+        """None if the case cannot tell. Raises `MismatchError` if it tells a difference."""
+        while True:
+            try:
+                found = _distance(got, _flipped(case.want, channels_last))
+                if not found.is_within(case.tolerance):
+                    raise MismatchError(f"The outputs differ by {found}, beyond {case.tolerance}.")
+                return Trial(case.shapes, found.error, case.tolerance.error) if case.is_telling else None
+            except MismatchError:
+                if case.tolerance.error >= 1:
+                    return None
+                if not self._nudge():
+                    raise
+
+    def _nudge(self) -> bool:
+        """Widens the tolerances to what one more draw of rounding errors does. False if none is left."""
+        if self._nudges == MAX_NUDGES:
+            return False
+        self._nudges += 1
+        random = np.random.default_rng(self._nudges)
+        self._load(nudged_weights(self._file, random))
+        for case in self._cases:
+            try:
+                outputs = self._sandbox.run(nudged_inputs(case.feed, random))
+                change = _distance({n: x for n, x in outputs.items() if not n.endswith(CONDITION)}, case.want)
+            except (MismatchError, OracleError):
+                change = Distance(np.inf, np.inf)
+            case.tolerance = case.tolerance.widened(change, HEADROOM)
+        return True
+
+    def _agreement(self, trials: list[Trial]) -> Verdict:
+        if not trials:
+            unstable = (
+                "Its outputs held no number, or did not repeat when the inputs moved by a rounding error."
+            )
+            reasons = [*self._notes, *[unstable] * bool(self._cases), *[_REMEDY] * self._is_loadable]
+            return Verdict(Status.NOT_VERIFIED, notes=reasons)
+        taken = {name: set[bool]() for name in self._cases[0].conditions}
+        for name, truth in (item for case in self._cases for item in case.conditions.items()):
+            taken[name].add(truth)
+        branches = {
+            name: ["then"] * (True in seen) + ["else"] * (False in seen) for name, seen in taken.items()
+        }
+        return Verdict(
+            Status.PARTLY_VERIFIED if self._notes else Status.VERIFIED, trials, branches, self._notes
+        )
+
+
+def compare_files(
+    first: OnnxFile, second: OnnxFile, samples: Sequence[Sample], test_shapes: Shapes
+) -> Verdict:
+    with Sandbox() as sandbox:
+        with reading(first.path):
+            network = read_onnx(first.model, first.path)
+        return Reference(sandbox, first, network, samples, test_shapes).judge(second)
+
+
+@dataclass(frozen=True)
+class LoadCheck:
+    """Stands in for a `Reference` when nothing is to be compared: a file must load if its source does."""
+
+    UNCHECKED: ClassVar = Verdict(Status.NOT_VERIFIED, notes=["Verification was turned off."])
+
+    sandbox: Sandbox
+    source: OnnxFile
+
+    def judge(self, path: Path, channels_last: Collection[str] = ()) -> Verdict:
+        try:
+            self.sandbox.load(path)
+        except OracleError as error:
+            with suppress(OracleError):
+                _load_into(self.sandbox, self.source)
+                return Verdict(Status.DIFFERENT, notes=[str(error)])
+        return self.UNCHECKED
+
+
+def _load_into(sandbox: Sandbox, file: OnnxFile) -> None:
+    if file.path and not file.is_edited:
+        sandbox.load(file.path)
+    else:
+        sandbox.load(file.model.SerializeToString(), file.path and file.path.parent)
+
+
+def _is_hole(node: Node) -> bool:
+    if not isinstance(node.op, Opaque) or not isinstance(source := node.op.source, Source):
+        return False
+    is_standard = schema_of(source.node.op_type, source.opset, source.domain) is not None
+    return not is_standard or any(value.type == UNKNOWN for value in (*node.inputs, *node.outputs))
+
+
+def _why_not(node: Node) -> str:
+    if any(value.type == UNKNOWN for value in node.inputs):
+        return "the type of its input is unknown"
+    return "ONNX Runtime cannot load the model with it, so its inputs were compared and its outputs made up"
+
+
+def _flipped(arrays: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
+    return {n: x.transpose(to_channels_last(x.ndim)).copy() if n in names else x for n, x in arrays.items()}
+
+
+def _tensors(outputs: Mapping[str, object]) -> dict[str, Array]:
+    """Sequences and maps, as their tensors."""
+    tensors: dict[str, Array] = {}
+    for name, output in outputs.items():
+        if isinstance(output, list | dict):
+            items = output.items() if isinstance(output, dict) else enumerate(output)
+            tensors |= _tensors({f"{name}[{key}]": item for key, item in items})
+        elif output is not None:
+            tensors[name] = np.asarray(output)
+    return tensors
+
+
+def _distance(got: Mapping[str, Array], want: Mapping[str, Array]) -> Distance:
+    got, want = _tensors(got), dict(want)
+    for inner in [name for name in {*got, *want} if name.endswith(BEFORE_SQUASHING)]:
+        outer = inner.removesuffix(BEFORE_SQUASHING)
+        if not all(inner in side and outer in side for side in (got, want)):
+            got.pop(inner, None)
+            want.pop(inner, None)
+        elif all(np.all(side[outer] < VANISHING) for side in (got, want)):
+            got[outer], want[outer] = np.zeros_like(got[outer]), np.zeros_like(want[outer])
+    return distance(got, want)

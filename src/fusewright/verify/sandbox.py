@@ -1,0 +1,80 @@
+"""ONNX Runtime in a child process, with caps on time and memory: a model or a made-up input may crash it."""
+
+import os
+import resource
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from fusewright.errors import Error
+from fusewright.verify.child import Arguments, ChildEnded, Reply, child_process, serve
+from fusewright.verify.oracle import Oracle, OracleError, import_onnxruntime
+
+MAX_SECONDS = 600
+MEMORY_SHARE = 0.8
+
+
+class _Session:
+    _oracle: Oracle | None = None
+
+    def load(self, model: Path | bytes, data_folder: Path | None) -> None:
+        self._oracle = None  # Two models need not fit into memory together.
+        self._oracle = Oracle(model, data_folder=data_folder, packed=False)
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        assert self._oracle
+        return self._oracle.run(inputs)
+
+
+class Sandbox:
+    """Holds one model at a time. Every failure is an `OracleError`, after which it can still be used."""
+
+    def __init__(self) -> None:
+        self._cleanup = ExitStack()
+        self._model: tuple[Path | bytes, Path | None]
+
+    def __enter__(self) -> Self:
+        self._start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def load(self, model: Path | bytes, data_folder: Path | None = None) -> None:
+        self._model = model, data_folder
+        self._ask(_Session.load, *self._model)
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if not self._is_loaded:
+            self._ask(_Session.load, *self._model)
+        return self._ask(_Session.run, inputs)
+
+    def _start(self) -> None:
+        self._cleanup.close()
+        self._child = self._cleanup.enter_context(child_process(__name__, MAX_SECONDS))
+        self._is_loaded = False
+
+    def _ask(self, method: Callable[[_Session, *Arguments], Reply], *arguments: *Arguments) -> Reply:
+        self._is_loaded = True
+        try:
+            return self._child.ask(method, *arguments)
+        except Error as error:
+            if isinstance(error, ChildEnded):
+                self._start()
+            raise OracleError(str(error)) from None
+
+
+def _cap_memory() -> None:
+    share = int(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * MEMORY_SHARE)
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY or soft > share:
+        resource.setrlimit(resource.RLIMIT_DATA, (share, hard))
+
+
+if __name__ == "__main__":
+    _cap_memory()
+    import_onnxruntime()  # While the parent is still busy with its own work.
+    serve(_Session())
