@@ -53,7 +53,7 @@ class Model:
         return Counter(node.op.name for node in self._network.graph.all_nodes())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes ONNX, in the source's opset unless another was chosen. A failure leaves an existing file as it was."""
+        """Writes ONNX. A failure leaves an existing file as it was."""
         from fusewright.formats.onnx.writer import save_onnx
 
         save_onnx(self._network, Path(path))
