@@ -22,7 +22,8 @@ MAX_CHUNKS_PER_THREAD = 64
 SPIN_US = 500
 POLL_US = 50_000
 #: A thread that has spun for this long offers its processor, which the thread that it waits for may need.
-YIELD_US = 20
+WORKER_YIELDS_US = 30
+CALLER_YIELDS_US = 300
 
 
 def support_functions(isa: Isa) -> dict[str, Function]:
@@ -126,9 +127,10 @@ def _share(f: Function, pool: Pointer, record: Pointer, chunks: Val, threads: Va
         with f.when(asleep.load_atomic().differs(0)), f.when(asleep.update_atomic("xchg", 0).differs(0)):
             f.call(pool[Pool.RELEASE_LOCK], _lane(pool, thread)[Lane.LOCK])
     pool[Pool.CHUNKS_LEFT] = left = left + chunks - f.call("work", pool, 0)
+    started = f.clock()
     with f.repeat() as waiting:
         waiting.leave_if((pool + Pool.CHUNKS_DONE).load_atomic().equals(left))
-        f.pause()
+        _relax(f, pool, f.clock() - started, CALLER_YIELDS_US)
 
 
 def work(f: Function, address: Val, me: Val) -> None:
@@ -164,16 +166,22 @@ def serve(f: Function, address: Val, me: Val) -> None:
     pool = f.pointer(address, I64)
     lane = _lane(pool, me)
     with f.repeat():
-        deadline = f.clock() + f.ticks(SPIN_US)
+        started = f.clock()
         with f.repeat() as spinning:
             first, end, _ = _unclaimed(lane)
             spinning.leave_if(first < end)
-            f.pause()
-            with f.when(f.clock() > deadline):
+            _relax(f, pool, waited := f.clock() - started, WORKER_YIELDS_US)
+            with f.when(waited > f.ticks(SPIN_US)):
                 _sleep(f, pool, lane)
                 spinning.leave_if(f.constant(True, BOOL))
         with f.when((done := f.call("work", pool, me)).differs(0)):
             (pool + Pool.CHUNKS_DONE).update_atomic("add", done)
+
+
+def _relax(f: Function, pool: Pointer, waited: Val, patience: int) -> None:
+    f.pause()
+    with f.when(waited > f.ticks(patience)):
+        f.call(pool[Pool.YIELD])
 
 
 def _sleep(f: Function, pool: Pointer, lane: Pointer) -> None:
