@@ -6,7 +6,7 @@ the last one's allocates nothing but its outputs.
 
 import ctypes
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import Any
 from weakref import WeakValueDictionary
@@ -25,6 +25,7 @@ Array = npt.NDArray[Any]
 #: Slots lie this many bytes out of step with each other, so that their lines fall into different cache sets.
 _STAGGER = 320
 _ALIGNMENT = 64
+_CAPACITY = int(Slot.CAPACITY)  # Looking an enum's member up is slow enough to show in a small call.
 #: Where NumPy's C interface keeps an array's address: the first field after the object header.
 _DATA_FIELD = object.__basicsize__
 _word_at = ctypes.c_int64.from_address
@@ -61,14 +62,17 @@ class Call:
         self.words: Any = self.context.data.cast("B").cast("q")
         self.words[Context.HANDLE] = id(self)
         _CALLS[id(self)] = self
-        #: The shapes of the last call's inputs, once they have been checked, and of its outputs.
+        #: Kept alive for as long as generated code may read them.
+        self.inputs: Sequence[Any] = ()
+        #: The shapes of the last call's inputs, once they have been checked.
         self.input_shapes: list[tuple[int, ...]] | None = None
-        self.output_shapes: list[tuple[int, ...]] | None = None
+        #: The name, shape, type and word of each output, if those shapes decide them.
+        self.known_outputs: list[tuple[str, tuple[int, ...], np.dtype[Any], int]] | None = None
         #: The most elements that the inputs of any call have had.
         self.most_elements = 0
         self.objects: dict[int, Any] = {}
         self.error: BaseException | None = None
-        self._outputs = {port.slot: port.spec.dtype for port in program.outputs if port.in_memory}
+        self._outputs = {port.slot for port in program.outputs if port.in_memory}
         #: What holds the memory of the outputs, and of the slots that have outgrown the arena.
         self.held: dict[int, Array] = {}
         self._sizes = list(program.slot_bytes)
@@ -76,8 +80,39 @@ class Call:
         self.pack_arena()
 
     @property
-    def arena_bytes(self) -> int:
-        return sum(self._sizes)
+    def grown_bytes(self) -> int:
+        """What the arena holds beyond the needs of every call."""
+        return sum(self._sizes) - sum(self._program.slot_bytes)
+
+    def begin(self) -> dict[str, Any]:
+        """Allocates the outputs if their shapes are known. Otherwise generated code will ask for them."""
+        outputs, words = {}, self.words
+        if self.known_outputs is not None:
+            for name, shape, dtype, word in self.known_outputs:
+                array = outputs[name] = np.empty(shape, dtype)
+                words[word], words[word + _CAPACITY] = address_of(array), array.nbytes
+            return outputs
+        for slot in self._outputs:
+            words[slot_word(slot) + _CAPACITY] = 0
+        given = zip(self._program.inputs, self.inputs)
+        self.objects = {**self._program.constants, **{p.slot: x for p, x in given if not p.in_memory}}
+        return outputs
+
+    def collect(self, allocated: Mapping[str, Any], *, will_repeat: bool) -> dict[str, Any]:
+        """The outputs of a run that has asked for memory, given those that `begin` has `allocated`."""
+        words, outputs = iter(self.words[self._program.exchange_word :]), {}
+        for port in self._program.outputs:
+            shape = tuple(islice(words, len(port.spec.shape) * port.in_memory))
+            outputs[port.spec.name] = self._take_output(port, shape, allocated.get(port.spec.name))
+        if will_repeat:
+            self.known_outputs = [
+                (name, array.shape, array.dtype, slot_word(port.slot))
+                for port, (name, array) in zip(self._program.outputs, outputs.items())
+            ]
+        self.objects = {}
+        if self.held:
+            self.pack_arena()
+        return outputs
 
     def pack_arena(self) -> None:
         """Moves all slots into one block of memory. Between calls they hold nothing."""
@@ -118,24 +153,7 @@ class Call:
             ctypes.memmove(self.words[slot_word(port.slot)], address_of(result), result.nbytes)
         self.context[start : start + len(defined)] = defined
 
-    def read_output_shapes(self) -> list[tuple[int, ...]]:
-        words = iter(self.words[self._program.exchange_word :])
-        return [tuple(islice(words, len(port.spec.shape) * port.in_memory)) for port in self._program.outputs]
-
-    def take_output(self, port: Port, shape: tuple[int, ...]) -> Any:
-        if not port.in_memory:
-            value = self.objects[port.slot]
-            return value.copy() if isinstance(value, np.ndarray | list) else value
-        memory = self.held.pop(port.slot, None)
-        if memory is None or 0 in shape:
-            return np.empty(shape, port.spec.dtype)
-        return (
-            memory
-            if memory.shape == shape and memory.dtype == port.spec.dtype
-            else np.ndarray(shape, port.spec.dtype, memory)
-        )
-
-    def failure(self, status: int, inputs: Mapping[str, Any]) -> BaseException:
+    def failure(self, status: int) -> BaseException:
         if status == Status.CALLBACK_FAILED:
             return self.error or KeyboardInterrupt()
         if status == Status.NOT_FINITE:
@@ -143,11 +161,26 @@ class Call:
         message = self._program.messages[status - Status.FIRST_MESSAGE]
         sizes = self.words[Context.FIRST_SIZE], self.words[Context.SECOND_SIZE]
         shapes = ", ".join(
-            f"{name!r} {list(x.shape)}" for name, x in islice(inputs.items(), 4) if hasattr(x, "shape")
+            f"{port.spec.name!r} {list(x.shape)}"
+            for port, x in zip(self._program.inputs[:4], self.inputs)
+            if hasattr(x, "shape")
         )
         error = UnmetSize(f"the model cannot take these inputs ({shapes}): {message.format(*sizes)}")
         error.sizes = sizes
         return error
+
+    def _take_output(self, port: Port, shape: tuple[int, ...], allocated: Array | None) -> Any:
+        if not port.in_memory:
+            value = self.objects[port.slot]
+            return value.copy() if isinstance(value, np.ndarray | list) else value
+        memory = self.held.pop(port.slot, allocated)
+        if memory is None or 0 in shape:
+            return np.empty(shape, port.spec.dtype)
+        return (
+            memory
+            if memory.shape == shape and memory.dtype == port.spec.dtype
+            else np.ndarray(shape, port.spec.dtype, memory)
+        )
 
     def _operand(self, port: Port, words: Any) -> Any:
         if not port.in_memory:

@@ -6,6 +6,7 @@ A worker is a daemon thread that enters generated code once and stays there, wit
 import ctypes
 import os
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,11 @@ class ThreadPool:
                 lock = self._words[Pool.LANES + number * LINE + Lane.LOCK] = new_lock()
                 acquire(lock, 1)  # Held from the start, so that the worker sleeps by acquiring it.
                 name = f"fusewright-{number}"
-                threading.Thread(target=serve, args=(self.address, number), name=name, daemon=True).start()
+                # At a limit on threads, the others take over the chunks that this one is dealt.
+                with suppress(RuntimeError):
+                    threading.Thread(
+                        target=serve, args=(self.address, number), name=name, daemon=True
+                    ).start()
                 self.threads = number + 1
 
     def _reset(self) -> None:
