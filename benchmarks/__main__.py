@@ -81,6 +81,33 @@ def print_summary(comparisons: dict[str, Comparison]) -> None:
         ["model", ">fusewright ms", *(f">{peer}" for peer in means)],
         rows,
     )
+    print_starts(comparisons)
+
+
+def print_starts(comparisons: dict[str, Comparison]) -> None:
+    """Seconds to the first result and peak memory, beside ONNX Runtime's."""
+    pairs = {
+        name: (each.engines["fusewright"], each.engines["onnxruntime"])
+        for name, each in comparisons.items()
+        if "onnxruntime" in each.engines
+    }
+    rows = [
+        [
+            name,
+            *(f"{seconds:.2f}" for seconds in (ours.cold_seconds, ours.warm_seconds, peer.warm_seconds)),
+            *(f"{each.peak_bytes / 1e6:.0f}" for each in (ours, peer)),
+        ]
+        for name, (ours, peer) in pairs.items()
+    ]
+    if rows:
+        mean = statistics.geometric_mean(
+            peer.warm_seconds / ours.warm_seconds for ours, peer in pairs.values()
+        )
+        print_table(
+            f"Starts (ONNX Runtime's takes {mean:.2f}× as long as a warm one, in geometric mean)",
+            ["model", ">cold s", ">warm s", ">onnxruntime s", ">peak MB", ">onnxruntime MB"],
+            rows,
+        )
 
 
 if __name__ == "__main__":

@@ -5,10 +5,12 @@ stay loaded, take turns in short slices, and are compared slice by slice.
 """
 
 import statistics
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from fusewright.bench.engines import Job, Tensors, installed_engines
 from fusewright.bench.process import EngineProcess, engine_process
@@ -28,6 +30,7 @@ class _Contestant:
     threads: int | None
     outputs: Tensors
     cold_seconds: float
+    warm_seconds: float
     latencies: list[float] = field(default_factory=list)
     peak_bytes: int = 0
 
@@ -58,11 +61,15 @@ def compare_engines(
             notes[name] = str(error)
 
     with ExitStack() as processes:
+        job = replace(job, cache=Path(processes.enter_context(tempfile.TemporaryDirectory())))
         contestants[subject] = _start(subject, job, processes)
         job = replace(job, threads=contestants[subject].threads)
         for name in peers:
             with dropping_failed_peer(name):
                 contestants[name] = _start(name, job, processes)
+        for name, contestant in contestants.items():
+            if reason := contestant.process.ask(Worker.cache_miss):
+                notes[name] = f"The warm start compiled the model again: {reason}."
         for number in range(rounds):
             # Going back and forth spreads any advantage of going first.
             for name, contestant in list(contestants.items())[:: -1 if number % 2 else 1]:
@@ -77,6 +84,7 @@ def compare_engines(
             relative_time=Ratio.of_pairs(contestant.latencies, contestants[subject].latencies),
             error=errors.get(name),
             cold_seconds=contestant.cold_seconds,
+            warm_seconds=contestant.warm_seconds,
             peak_bytes=contestant.peak_bytes,
         )
         for name, contestant in contestants.items()
@@ -86,11 +94,21 @@ def compare_engines(
 
 
 def _start(engine: str, job: Job, processes: ExitStack) -> _Contestant:
+    """Twice: the second process finds what the first has cached, and stays."""
+    with ExitStack() as first:
+        *_, cold_seconds = _first_result(engine, job, first)
+    process, threads, outputs, warm_seconds = _first_result(engine, job, processes)
+    return _Contestant(process, threads, outputs, cold_seconds, warm_seconds)
+
+
+def _first_result(
+    engine: str, job: Job, processes: ExitStack
+) -> tuple[EngineProcess, int | None, Tensors, float]:
     started = time.perf_counter()
     process = processes.enter_context(engine_process())
     threads = process.ask(Worker.load, engine, job)
     outputs = process.ask(Worker.run)
-    return _Contestant(process, threads, outputs, cold_seconds=time.perf_counter() - started)
+    return process, threads, outputs, time.perf_counter() - started
 
 
 def _check(job: Job, outputs: dict[str, Tensors]) -> tuple[dict[str, float], dict[str, str]]:

@@ -1,6 +1,7 @@
-"""How each engine loads a model. A loader imports its own engine, as part of the cold start being timed."""
+"""How each engine loads a model. A loader imports its own engine, as part of the start being timed."""
 
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ class Job:
     inputs: Tensors
     threads: int | None = None
     shapes: Mapping[str, Sequence[int]] | None = None  # those that Fusewright pins
+    cache: Path | None = None  # Fusewright's, in place of the user's
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,17 @@ class Loaded:
 
     run: Callable[[Tensors], Tensors]
     threads: int | None
+    #: Why the engine's cache has not served it, if it has one.
+    cache_miss: Callable[[], str] = str
 
 
 def _load_fusewright(job: Job) -> Loaded:
     from fusewright import api
 
+    if job.cache:
+        os.environ["FUSEWRIGHT_CACHE_DIR"] = str(job.cache)
     engine = api.compile(job.model, threads=job.threads, shapes=job.shapes)
-    return Loaded(engine.run, engine.threads)
+    return Loaded(engine.run, engine.threads, lambda: engine.cache.reason)
 
 
 def _load_onnxruntime(job: Job) -> Loaded:

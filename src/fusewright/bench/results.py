@@ -31,8 +31,9 @@ class Measurement:
     seconds: float  # median latency
     relative_time: Ratio  # this engine's latency over the first engine's
     error: float | None  # None if there is a note to say why
-    cold_seconds: float  # from starting the process to its first result
-    peak_bytes: int
+    cold_seconds: float  # from starting the process to its first result, with an empty cache
+    warm_seconds: float  # the same for the next process
+    peak_bytes: int  # of that second process
 
 
 @dataclass(frozen=True)
@@ -42,4 +43,4 @@ class Comparison:
     threads: int | None
     input_shapes: dict[str, tuple[int, ...]]
     engines: dict[str, Measurement]
-    notes: dict[str, str]  # by engine: why it has no measurement, or no error figure
+    notes: dict[str, str]  # by engine: why it has no measurement, no error figure or no warm start

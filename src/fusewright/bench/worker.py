@@ -25,6 +25,10 @@ class Worker:
         """The outputs for the job's inputs."""
         return self._loaded.run(self._job.inputs)
 
+    def cache_miss(self) -> str:
+        """Why the model had to be compiled, or nothing."""
+        return self._loaded.cache_miss()
+
     def time_slice(self, seconds: float) -> float:
         """The median latency over about `seconds` of running."""
         run, inputs = self._loaded.run, self._job.inputs

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from fusewright.cli import bench, inspect, optimize, passes, run, verify
+from fusewright.cli import bench, compile, inspect, optimize, passes, run, verify
 from fusewright.cli.text import paragraph
 from fusewright.errors import Error
 
@@ -17,7 +17,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (optimize.optimize, verify.verify, run.run, bench.bench, inspect.inspect, passes.passes):
+for command in (
+    optimize.optimize,
+    verify.verify,
+    run.run,
+    compile.compile,
+    bench.bench,
+    inspect.inspect,
+    passes.passes,
+):
     app.command()(command)
 
 

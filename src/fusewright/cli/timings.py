@@ -14,7 +14,7 @@ def print_comparison(model: str, comparison: Comparison) -> None:
     subject = next(iter(comparison.engines))
     print_table(
         f"{model}: {', '.join([*shapes, f'threads: {comparison.threads}'])}",
-        ["engine", ">ms", ">relative (quartiles)", ">error", ">cold s", ">peak MB"],
+        ["engine", ">ms", ">relative (quartiles)", ">error", ">cold s", ">warm s", ">peak MB"],
         (
             [
                 name,
@@ -22,6 +22,7 @@ def print_comparison(model: str, comparison: Comparison) -> None:
                 "" if name == subject else result.relative_time,
                 "see note" if result.error is None else f"{result.error:.1e}",
                 f"{result.cold_seconds:.2f}",
+                f"{result.warm_seconds:.2f}",
                 f"{result.peak_bytes / 1e6:.0f}",
             ]
             for name, result in comparison.engines.items()
