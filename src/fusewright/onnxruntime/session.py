@@ -51,7 +51,7 @@ class InferenceSession:
         self._model_meta = ModelMetadata.declared(network.header)
         self._absent = {each.name: None for each in self._inputs_meta if each.type.startswith("optional")}
         threads = min(max(options.intra_op_num_threads, 0), MAX_THREADS) or None
-        self.engine = api.compile(api.Model(network), **{"threads": threads, **(compile_options or {})})
+        self.engine = api.compile(path_or_bytes, **{"threads": threads, **(compile_options or {})})
 
     def run(
         self,
