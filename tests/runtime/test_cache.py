@@ -21,6 +21,7 @@ from passes.cases import model_of
 
 import fusewright as fw
 from fusewright.cli import main
+from fusewright.runtime import pages
 from fusewright.runtime.cache import digests, encoding
 from fusewright.runtime.cache import folder as folders
 from fusewright.runtime.cache.folder import Absent, Folder, Unavailable
@@ -303,6 +304,22 @@ def test_readers_see_whole_entries_while_others_write_and_evict(cache):
 
     with ThreadPoolExecutor(4) as threads:
         assert set(threads.map(write_and_read, range(200))) == {1}
+
+
+@pytest.mark.parametrize("is_mapped", [True, False])
+def test_large_arrays_are_mapped_or_read_and_checked_either_way(is_mapped, cache, monkeypatch):
+    monkeypatch.setattr(pages, "_has_huge_pages", lambda memory: is_mapped)
+    folder, value = Folder(cache, 10**8, is_named=True), [b"before", normal(2_500_001), b"after"]
+    folder.write("a", value)
+    loaded = folder.read("a")
+    assert (loaded[0], loaded[2], loaded[1].flags.writeable) == (b"before", b"after", not is_mapped)
+    assert loaded[1].ctypes.data % 64 == 0
+    np.testing.assert_array_equal(loaded[1], value[1])
+    data = (cache / "a.fwcache").read_bytes()
+    for damaged in (data[:5_000_000], data[:5_000_000] + bytes(4096) + data[5_004_096:]):
+        (cache / "b.fwcache").write_bytes(damaged)
+        with pytest.raises(Unavailable, match="damaged"):
+            folder.read("b")
 
 
 def test_plain_data_survives_encoding():

@@ -15,7 +15,8 @@ from fusewright.ir import constant
 from fusewright.ops.matmul import matmul
 from fusewright.runtime import executable
 from fusewright.runtime.loader import MachineCode
-from fusewright.runtime.machine import HUGE_PAGE, allocate_pages, available_isas
+from fusewright.runtime.machine import available_isas
+from fusewright.runtime.pages import HUGE_PAGE, allocate_pages
 
 
 def test_llvm_agrees_on_the_instruction_sets():

@@ -9,7 +9,7 @@ import numpy.typing as npt
 from fusewright.cpu.kernels.kernel import CACHE_LINE
 from fusewright.lowering.memory import Buffer
 from fusewright.runtime.abi import Status
-from fusewright.runtime.machine import allocate_pages
+from fusewright.runtime.pages import allocate_pages
 
 
 class Image:

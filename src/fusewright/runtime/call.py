@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from fusewright.errors import InputError
 from fusewright.runtime.abi import Context, Slot, Status
-from fusewright.runtime.machine import allocate_pages
+from fusewright.runtime.pages import allocate_pages
 from fusewright.runtime.pool import python_function
 from fusewright.runtime.program import Port, Program
 

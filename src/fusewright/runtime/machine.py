@@ -2,14 +2,9 @@
 
 import importlib
 import math
-import mmap
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-
-import numpy as np
-import numpy.typing as npt
 
 from fusewright.errors import InputError, UnsupportedError
 
@@ -20,7 +15,6 @@ ISA_FEATURES: Mapping[str, tuple[str, ...]] = {
     "avx2": _X86_64_V3,
     "neon": ("ASIMD",),
 }
-HUGE_PAGE = 2 << 20
 
 
 def available_isas() -> list[str]:
@@ -62,15 +56,3 @@ def _cgroup_quotas(membership: Path, root: Path) -> list[int]:
 
 def _read(path: Path) -> str:
     return path.read_text() if os.access(path, os.R_OK) else ""
-
-
-def allocate_pages(size: int) -> npt.NDArray[np.uint8]:
-    """Zeroed memory that goes back to the system with the array, in huge pages where it is large."""
-    if size < HUGE_PAGE // 4:
-        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
-    pages = mmap.mmap(-1, size + 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
-    memory = np.frombuffer(pages, np.uint8)
-    with suppress(AttributeError, OSError):  # Not every system has them, and a sandbox may refuse.
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    start = -memory.ctypes.data % HUGE_PAGE
-    return memory[start : start + size]

@@ -13,7 +13,8 @@ import numpy as np
 
 from fusewright.runtime.abi import LINE, Lane, Pool
 from fusewright.runtime.loader import MachineCode
-from fusewright.runtime.machine import allocate_pages, available_processors
+from fusewright.runtime.machine import available_processors
+from fusewright.runtime.pages import allocate_pages
 
 MAX_THREADS = 1024
 _WORD = ctypes.c_int64

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from fusewright.errors import ModelError
 from fusewright.runtime.blueprint import Blueprint, Variant
-from fusewright.runtime.cache.digests import check_compiler_unchanged, compiler_digest, digest
+from fusewright.runtime.cache.digests import compiler_digest, compiler_is_edited, digest
 from fusewright.runtime.cache.folder import Absent, Folder, Unavailable
 from fusewright.runtime.cache.origins import Origin
 from fusewright.runtime.interface import CacheReport
@@ -116,7 +116,8 @@ class CachedModel:
         return value
 
     def _store(self, name: str, value: object) -> None:
-        check_compiler_unchanged()
+        if compiler_is_edited():
+            raise Unavailable("Fusewright's source has changed since this process imported it")
         self._folder.write(name, value)
 
     def _explain_miss(self, key: _Key) -> str:

@@ -23,33 +23,40 @@ def digest(value: object) -> str:
     return _short(hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest())
 
 
-def file_digest(descriptor: int, path: Path, folder: Folder) -> str:
-    """The `digest` of the contents, which is remembered for as long as the file stays as it is."""
-    now, status = time.time_ns(), os.fstat(descriptor)
-    stamp = str(path), status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    name = f"digest-{digest(stamp)}"
-    with suppress(Unavailable):
-        return str(folder.read(name))
-    hashed = hashlib.sha256()
-    for offset in range(0, status.st_size, _PIECE):  # The position in the file is shared after a fork.
-        hashed.update(os.pread(descriptor, _PIECE, offset))
-    if now - status.st_ctime_ns > SETTLED_NS:
+class FileDigests:
+    """Remembers each for as long as the file stays as it is: in the folder, and here in case that fails."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._known: dict[str, str] = {}
+
+    def __call__(self, descriptor: int, path: Path) -> str:
+        now, file = time.time_ns(), os.fstat(descriptor)
+        stamp = str(path), file.st_dev, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
+        name = f"digest-{digest(stamp)}"
         with suppress(Unavailable):
-            folder.write(name, _short(hashed.hexdigest()))
-    return _short(hashed.hexdigest())
+            return self._known.get(name) or str(self._folder.read(name))
+        hashed = hashlib.sha256()
+        for offset in range(0, file.st_size, _PIECE):  # The position in the file is shared after a fork.
+            hashed.update(os.pread(descriptor, _PIECE, offset))
+        found = _short(hashed.hexdigest())
+        if now - file.st_ctime_ns > SETTLED_NS:
+            self._known[name] = found
+            with suppress(Unavailable):
+                self._folder.write(name, found)
+        return found
 
 
 @cache
 def compiler_digest() -> str:
+    """No other process has the same, if there is no source to tell what this one runs."""
     sources = {str(path.relative_to(_PACKAGE)): digest(path.read_bytes()) for path in _sources()}
-    # A frozen application has no sources to tell its versions apart.
-    return digest((llvmlite.__version__, sources or IMPORTED_NS))
+    return digest((llvmlite.__version__, sources) if sources and not compiler_is_edited() else IMPORTED_NS)
 
 
-def check_compiler_unchanged() -> None:
-    """After an edit, this process may hold some modules as they were and others as they are."""
-    if any(IMPORTED_NS <= path.stat().st_ctime_ns <= time.time_ns() for path in _sources()):
-        raise Unavailable("Fusewright's source has changed since this process imported it")
+def compiler_is_edited() -> bool:
+    """This process may then hold some modules as they were and others as they are."""
+    return any(IMPORTED_NS <= path.stat().st_ctime_ns <= time.time_ns() for path in _sources())
 
 
 def _sources() -> list[Path]:

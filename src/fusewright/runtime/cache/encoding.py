@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import importlib
 import json
+import os
 from collections.abc import Mapping
 from typing import IO, Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from fusewright.runtime import interface, program
-from fusewright.runtime.machine import allocate_pages
+from fusewright.runtime.pages import allocate_pages, map_in_huge_pages
 
 Bytes = npt.NDArray[np.uint8]
 
@@ -24,6 +25,7 @@ _RECORDS = {
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, frozenset)}
 #: Arrays are read and checked in pieces that stay in the processor's cache.
 _PIECE = 256 << 10
+_ALIGNMENT = 4096
 
 
 class Damaged(Exception):
@@ -36,14 +38,15 @@ def encode(value: object) -> list[memoryview]:
     text = json.dumps(_tagged(value, arrays)).encode()
     sums = [[array.size, sum(_checksum(array, start) for start in _starts(array))] for array in arrays]
     head = b"%b\n%b\n" % (json.dumps(sums).encode(), text)
-    return [memoryview(_seal(head) + head), *(array.data for array in arrays)]
+    parts = [memoryview(_seal(head) + head), *(array.data for array in arrays)]
+    return [each for part in parts for each in (part, memoryview(bytes(-part.nbytes % _ALIGNMENT)))][:-1]
 
 
 def decode(file: IO[bytes]) -> Any:
     seal, sums, text = (file.readline() for _ in range(3))
     if seal != _seal(sums + text):
         raise Damaged
-    arrays = [_read_array(file, size, checksum) for size, checksum in json.loads(sums)]
+    arrays = [_load_array(file, size, checksum) for size, checksum in json.loads(sums)]
     return json.loads(text, object_hook=lambda tagged: _untagged(tagged, arrays))
 
 
@@ -88,15 +91,18 @@ def _untagged(tagged: dict[str, Any], arrays: list[Bytes]) -> Any:
     return _COLLECTIONS[kind](content) if kind in _COLLECTIONS else _RECORDS[kind](*content)
 
 
-def _read_array(file: Any, size: int, checksum: int) -> Bytes:
-    """Into huge pages of our own: a mapped file may lack them, and ends the process if it is cut short."""
-    array = allocate_pages(size)
+def _load_array(file: Any, size: int, checksum: int) -> Bytes:
+    """Mapping is many times faster than reading, but weights in small pages slow inference by up to 2%."""
+    offset = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
+    mapped = map_in_huge_pages(file, offset, size)
+    array = allocate_pages(size) if mapped is None else mapped
     for start in _starts(array):
-        if file.readinto(piece := array[start : start + _PIECE]) != piece.size:
+        if mapped is None and file.readinto(piece := array[start : start + _PIECE]) != piece.size:
             raise Damaged
         checksum -= _checksum(array, start)
     if checksum:
         raise Damaged
+    file.seek(offset + size)
     return array
 
 

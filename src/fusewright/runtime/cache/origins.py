@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
-from fusewright.runtime.cache.digests import digest, file_digest
+from fusewright.runtime.cache.digests import FileDigests, digest
 from fusewright.runtime.cache.folder import Folder
 
 
@@ -26,8 +26,8 @@ class ModelBytes:
 class ModelFile:
     """It is held open, so that an engine outlives a file that is deleted or replaced."""
 
-    def __init__(self, path: Path, folder: Folder) -> None:
-        self.path, self._folder = path.absolute(), folder
+    def __init__(self, path: Path, digest_of: FileDigests) -> None:
+        self.path, self._digest_of = path.absolute(), digest_of
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
 
@@ -36,7 +36,7 @@ class ModelFile:
 
     def digests(self, external_files: Iterable[str]) -> list[str]:
         """That of this file, then those of the others, as they are now."""
-        own = file_digest(self._descriptor, self.path, self._folder)
+        own = self._digest_of(self._descriptor, self.path)
         return [own, *map(self._external_digest, external_files)]
 
     def _external_digest(self, location: str) -> str:
@@ -44,7 +44,7 @@ class ModelFile:
         home = self.path.parent.resolve()
         path = Path(os.path.normpath(home / location))
         is_usable = path.is_relative_to(home) and _is_readable(path)
-        return ModelFile(path, self._folder).digests([])[0] if is_usable else ""
+        return ModelFile(path, self._digest_of).digests([])[0] if is_usable else ""
 
 
 Origin: TypeAlias = ModelBytes | ModelFile
@@ -55,7 +55,7 @@ def origin_of(source: object, folder: Folder) -> Origin | None:
     if isinstance(source, bytes | bytearray | memoryview):
         return ModelBytes(bytes(source))
     if isinstance(source, str | os.PathLike) and _is_readable(Path(source)):
-        return ModelFile(Path(source), folder)
+        return ModelFile(Path(source), FileDigests(folder))
     return None
 
 
