@@ -25,7 +25,7 @@ def allocate_pages(size: int) -> npt.NDArray[np.uint8]:
 
 
 def map_in_huge_pages(file: IO[bytes], offset: int, size: int) -> npt.NDArray[np.uint8] | None:
-    """A part of a file, read-only. None if it is small or missing, or if the system uses small pages for it."""
+    """A part of a file, read-only. None if it is small or missing, or would lie in small pages."""
     if size < (_SAMPLES + 1) * HUGE_PAGE:
         return None
     try:
