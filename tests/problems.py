@@ -205,8 +205,8 @@ def attention(seed):
     def arrays():
         batch, queries, keys = (
             r.choice((1, 2)),
-            r.choice((1, 2, 5, 17, 70)),
-            r.choice((0, 1, 2, 3, 9, 33, 70)),
+            r.choice((1, 2, 5, 17, 110)),
+            r.choice((0, 1, 2, 3, 9, 33, 170)),
         )
         shapes = (queries, heads, width), (keys, shared, width), (keys, shared, value_width)
         mask = normal(batch, 1, 1 if masking == "keys" else queries, keys)

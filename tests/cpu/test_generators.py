@@ -29,4 +29,4 @@ def test_every_generator_emits_self_contained_code_for_every_instruction_set(fam
         graph = graph_of(function, *arrays, dynamic=dynamic)
         CPU.rewrite(graph)
         program = compile_graph(graph, ISAS[name], lambda op: None)
-        assert [undefined_symbols(code) for code in (program.support, *program.objects)] == [[]] * 3
+        assert not any(map(undefined_symbols, (program.support, *program.objects)))

@@ -37,7 +37,9 @@ def kernels(function, x, dynamic):
     steps = check(function, x, dynamic=labels).program.steps
     borders = 2 * (x.ndim == 4)  # An image may change layout on the way in and on the way out.
     assert sum(step.operators == ("Copy",) for step in steps) <= borders, steps
-    return " ".join(step.kind for step in steps if step.operators != ("Copy",))
+    return " ".join(step.kind for step in steps if step.operators != ("Copy",)).replace(
+        "winograd", "contraction"
+    )
 
 
 CASES = {

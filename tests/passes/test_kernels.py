@@ -4,8 +4,9 @@ import pytest
 from ops.reference import noise
 from passes.cases import assert_covered, check, fires, misses
 
-from fusewright.passes.kernels import expose_epilogues, pad_thin_inputs
+from fusewright.passes.kernels import expose_epilogues, keep_attention, pad_thin_inputs
 from fusewright.passes.layout import channels_last
+from fusewright.passes.transformer import fuse_transformer
 
 PADDED = "y = Conv<pads=[1,1,1,1]>(x, w)"
 GROUPED = "y = Conv<group=3>(x, w)"
@@ -13,7 +14,49 @@ ROWS = "float[N,6] x"
 SPLIT = "p = MatMul(x, w) r = Reshape(p, shape)"
 LAYER = {"w": noise(6, 8), "shape": [0, 2, 4]}
 
+GATED = "c = Conv(x, w) p = GlobalMaxPool(c)"
+
 CASES = [
+    fires(
+        "single_filter",
+        "many channels",
+        "float[N,9,5] x",
+        "y = Conv(x, w)",
+        "Transpose Reshape Conv Fold Transpose",
+        w=noise(1, 9, 3),
+    ),
+    misses("single_filter", "two filters", "float[N,9,5] x", "y = Conv(x, w)", w=noise(2, 9, 3)),
+    fires(
+        "extend_concat",
+        "a dense block",
+        f"{ROWS}, float[N,2] z",
+        "y = Concat<axis=1>(x, z) y2 = Concat<axis=1>(x, z, x)",
+        "Concat Concat",
+    ),
+    misses(
+        "extend_concat",
+        "another order",
+        f"{ROWS}, float[N,2] z",
+        "y = Concat<axis=1>(x, z) y2 = Concat<axis=1>(x, x, z)",
+    ),
+    fires(
+        "pool_rows_first",
+        "a gate",
+        "float[N,4,M,5] x",
+        f"{GATED} y = Mul(c, p)",
+        "Transpose Conv Fold Fold Mul Transpose",
+        w=noise(4, 4, 1, 1),
+    ),
+    misses(
+        "pool_rows_first", "a small image", "float[1,4,5,5] x", f"{GATED} y = Mul(c, p)", w=noise(4, 4, 1, 1)
+    ),
+    fires("decompose_but_attention", "an activation", ROWS, "y = Relu(x)", "Max"),
+    misses(
+        "decompose_but_attention",
+        "attention",
+        ROWS,
+        "t = Transpose(x) s = MatMul(x, t) p = Softmax(s) y = MatMul(p, x)",
+    ),
     fires(
         "pad_before_thin_conv",
         "three channels",
@@ -22,7 +65,7 @@ CASES = [
         "Pad Transpose Conv Transpose",
         w=noise(4, 3, 3, 3),
     ),
-    misses("pad_before_thin_conv", "many channels", "float[N,8,M,5] x", PADDED, w=noise(4, 8, 3, 3)),
+    misses("pad_before_thin_conv", "many channels", "float[N,9,M,5] x", PADDED, w=noise(4, 9, 3, 3)),
     misses(
         "pad_before_thin_conv",
         "a depthwise convolution",
@@ -65,7 +108,7 @@ CASES = [
         "an activation",
         ROWS,
         f"{SPLIT} y = Relu(r)",
-        "MatMul Relu Reshape",
+        "MatMul Max Reshape",
         **LAYER,
     ),
     fires(
@@ -113,8 +156,8 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_rule(case):
-    check(case, pad_thin_inputs, channels_last, expose_epilogues)
+    check(case, pad_thin_inputs, channels_last, fuse_transformer, keep_attention, expose_epilogues)
 
 
 def test_every_rule_has_cases():
-    assert_covered(CASES, pad_thin_inputs, expose_epilogues)
+    assert_covered(CASES, pad_thin_inputs, keep_attention, expose_epilogues)

@@ -1,23 +1,16 @@
 """Compiles a graph of primitives to a program for one instruction set."""
 
-import hashlib
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from fusewright.cpu.entry import Entry
 from fusewright.cpu.hosts import StandIn
 from fusewright.cpu.isa import Isa
-from fusewright.cpu.kernels.attention import attention
-from fusewright.cpu.kernels.contraction import contraction
-from fusewright.cpu.kernels.kernel import Launch, Options
-from fusewright.cpu.kernels.mapreduce import map_reduce
-from fusewright.cpu.kernels.sequential import whole
+from fusewright.cpu.kernels.kernel import Options
 from fusewright.cpu.kernels.weights import with_readable_weights
-from fusewright.cpu.kernels.window import window
-from fusewright.cpu.kernels.winograd import choose_winograd, winograd
+from fusewright.cpu.library import Library
 from fusewright.cpu.llvm import compile_object
 from fusewright.cpu.support import support_functions
 from fusewright.ir import Graph, Node, dims
@@ -25,7 +18,7 @@ from fusewright.lowering.estimate import estimator
 from fusewright.lowering.lifetimes import assign_slots
 from fusewright.lowering.lower import lower
 from fusewright.lowering.memory import Buffer, View
-from fusewright.lowering.region import Attending, Contraction, Region, Window
+from fusewright.lowering.region import Region
 from fusewright.lowering.schedule import Host, Schedule, Whole, flattened, rewritten
 from fusewright.ops.primitives import PRIMITIVE_DTYPES, is_primitive
 from fusewright.ops.state import Append
@@ -45,29 +38,23 @@ def compile_graph(graph: Graph, isa: Isa, stand_in: StandIn, *, exact_places: bo
     schedule = lower(graph, supports)
     schedule = replace(schedule, steps=rewritten(schedule.steps, with_readable_weights))
     options = Options(isa, estimator(graph), exact_places)
-    kernels: dict[str, str] = {}
-    launches: dict[Any, tuple[str, Launch]] = {}
     steps = []
-    for step in flattened(schedule.steps):
-        if isinstance(step, Region | Whole):
-            launch = _generate(step, options)
-            text = launch.function.text("KERNEL")
-            name = f"{launch.kind.replace('-', '_')}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
-            kernels.setdefault(name, text.replace("KERNEL", name, 1))
-            launches[step] = name, launch
-            steps.append(_describe(step, launch.kind, name))
-        elif isinstance(step, Host):
-            steps.append(interface.Step(step.node.name, "host", (step.node.op.name,), "", ""))
-    entry = Entry(schedule, launches, _slots(schedule, options), isa, stand_in)
-    image = entry.image
+    with Library(options) as library:
+        for step in flattened(schedule.steps):
+            if isinstance(step, Region | Whole):
+                name, launch = library.add(step)
+                steps.append(_describe(step, launch.kind, name))
+            elif isinstance(step, Host):
+                steps.append(interface.Step(step.node.name, "host", (step.node.op.name,), "", ""))
+        library.flush()
+        entry = Entry(schedule, library.launches, _slots(schedule, options), isa, stand_in)
+        image, weights = entry.image, entry.image.weights()
+        objects = [compile_object([entry.f.text("entry")], isa, optimize=False), *library.objects()]
     return Program(
         isa=isa.name,
         support=_support(isa),
-        objects=[
-            compile_object([entry.f.text("entry")], isa, optimize=False),
-            compile_object(kernels.values(), isa),
-        ],
-        weights=image.weights(),
+        objects=objects,
+        weights=weights,
         inputs=entry.inputs,
         outputs=entry.outputs,
         template=np.array(image.words, np.int64),
@@ -89,23 +76,6 @@ def compile_graph(graph: Graph, isa: Isa, stand_in: StandIn, *, exact_places: bo
         host_steps=entry.host_steps,
         constants=entry.constants,
     )
-
-
-def _generate(step: Region | Whole, options: Options) -> Launch:
-    if isinstance(step, Whole):
-        return whole(step, options)
-    match step.core:
-        case Contraction() if directions := choose_winograd(step, options):
-            launch = winograd(step, directions, options)
-        case Contraction():
-            launch = contraction(step, options)
-        case Attending():
-            launch = attention(step, options)
-        case Window():
-            launch = window(step, options)
-        case _:
-            launch = map_reduce(step, options)
-    return replace(launch, bytes=step.traffic)
 
 
 def _describe(step: Region | Whole, kind: str, kernel: str) -> interface.Step:

@@ -6,7 +6,7 @@ from typing import Any
 from fusewright.cpu.hosts import HostFunction, StandIn
 from fusewright.cpu.image import Image
 from fusewright.cpu.isa import Isa
-from fusewright.cpu.kernels.kernel import Address, Argument, Fault, Launch, Scratch
+from fusewright.cpu.kernels.kernel import CACHE_LINE, Address, Argument, Fault, Launch, Scratch
 from fusewright.cpu.lang import Function, Int, Val, maximum, minimum
 from fusewright.cpu.sizes import Sizes
 from fusewright.ir import Dim, Expr, Symbol, Value, dims
@@ -63,6 +63,12 @@ class Entry:
             s for place in schedule.inputs.values() for d in place.shape for s in dims.symbols_of(d)
         )
         self.sizes_word = image.add_words([0] * len(symbols))
+        reserves = [step for step in flattened(schedule.steps) if isinstance(step, Reserve)]
+        fixed = self._outputs.union(step.buffer for step in reserves if step.keep)
+        #: The word that holds the address of each buffer that lies in the middle of its slot.
+        self._centred = {
+            b: image.add_words([0]) for b in dict.fromkeys(step.buffer for step in reserves) if b not in fixed
+        }
         self.work_word = image.add_words([0] * 2 * len(timed))
         self.exchange_word = image.add_words([0] * _exchange_size(schedule))
 
@@ -140,6 +146,14 @@ class Entry:
             self.slot_bytes[slot] = max(self.slot_bytes[slot], size)
         else:
             self._grow(slot, self._sizes(size), keep=step.keep)
+        if step.buffer in self._centred:
+            # Whatever its size, each half of a buffer then lies in lines that the same core used last.
+            address, capacity = (
+                self._context[slot_word(slot) + field] for field in (Slot.ADDRESS, Slot.CAPACITY)
+            )
+            self._context[self._centred[step.buffer]] = address + (
+                (capacity - self._sizes(size)) >> 1 & -CACHE_LINE
+            )
 
     def _grow(self, slot: int, size: Int, *, keep: bool = False) -> None:
         self._stop_on_overflow()
@@ -180,7 +194,7 @@ class Entry:
     def _address(self, address: Address) -> Val:
         buffer = address.buffer
         if buffer.data is None:
-            word = slot_word(self._slots[buffer]) + Slot.ADDRESS
+            word = self._centred.get(buffer, slot_word(self._slots[buffer]) + Slot.ADDRESS)
         else:
             self.image.point_at(word := self.image.add_words([0]), buffer)
         return self._context[word] + self.f.index(self._sizes(address.offset * buffer.dtype.itemsize))

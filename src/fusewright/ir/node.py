@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -55,7 +56,7 @@ class Op:
         """What the symbols in `defines` turned out to be."""
         return sizes_in(zip(types, results))
 
-    @property
+    @cached_property
     def mentions(self) -> list[Symbol]:
         """The symbols among the attributes."""
         found: set[Symbol] = set()

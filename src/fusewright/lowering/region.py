@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -225,16 +225,16 @@ class Region:
             counts += [(core.weights, _reach(core.weights) * core.depth)] if core.weights else []
         return sum(count * view.buffer.dtype.itemsize for view, count in counts)
 
-    def with_core(self, core: Core) -> Region:
-        """The same epilogue on another core."""
-        new: dict[Any, Any] = {self.core: core}
+    def with_terms(self, change: Callable[[Term], Term]) -> Region:
+        """`change` is given each term once its operands have been changed."""
+        new: dict[Any, Any] = {}
 
         def renewed(field: Any) -> Any:
             return tuple(map(renewed, field)) if isinstance(field, tuple) else new.get(field, field)
 
         for term in self.terms:
-            if any(operand in new for operand in term.operands):
-                new[term] = replace(term, **{name: renewed(field) for name, field in vars(term).items()})
+            fields = {name: renewed(field) for name, field in vars(term).items()}
+            new[term] = change(replace(term, **fields) if term.operands else term)
         return replace(self, result=new[self.result])
 
 

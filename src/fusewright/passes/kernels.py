@@ -8,7 +8,7 @@ from fusewright.ops.composite import Composite
 from fusewright.ops.convolution import Conv
 from fusewright.ops.elementwise import Elementwise, add, cast
 from fusewright.ops.matmul import MatMul, matmul
-from fusewright.ops.movement import Reshape, expand, reshape, unsqueeze
+from fusewright.ops.movement import Concat, Reshape, expand, reshape, unsqueeze
 from fusewright.ops.padding import Pad
 from fusewright.ops.primitives import PRIMITIVE_DTYPES
 from fusewright.ops.reduction import Fold
@@ -24,8 +24,10 @@ expose_epilogues = Pass(
 
 X, W = var("x"), var("weights")
 
-#: Below this many channels, testing each tap for padding costs more than the tap's arithmetic.
+#: Up to this many channels, testing each tap for padding costs more than the tap's arithmetic.
 FEW_CHANNELS = 8
+#: The elements that one thread reduces faster than two could share them.
+SMALL_IMAGE = 1 << 13
 
 
 @keep_attention.rule(op(Composite, name="composite"))
@@ -38,7 +40,7 @@ def decompose_but_attention(node: Node, composite: Composite) -> Proposal:
 def pad_before_thin_conv(node: Node, conv: Conv) -> Proposal:
     x, weights, *bias = node.inputs
     is_depthwise = conv.groups > 1 and weights.shape[1] == 1
-    if conv.channels_last or is_depthwise or not dims.provably_le(weights.shape[1] + 1, FEW_CHANNELS):
+    if conv.channels_last or is_depthwise or not dims.provably_le(weights.shape[1], FEW_CHANNELS):
         return None
     before, after = zip(
         (0, 0), (0, 0), *(slide.padding(size) for slide, size in zip(conv.slides, x.shape[2:]))
@@ -64,6 +66,48 @@ def repeat_depthwise_input(root: Value, conv: Conv, x: Value, weights: Value) ->
         return None
     copies = expand(unsqueeze(x, -1), (*x.shape, filters // conv.groups))
     return replace(conv, groups=filters)(reshape(copies, (*x.shape[:-1], filters)), weights)
+
+
+@expose_epilogues.rule(op(Conv, X, W, name="conv"))
+def single_filter(conv: Conv, x: Value, weights: Value) -> Proposal:
+    """One filter would fill one lane. As a filter for each channel and a sum, it fills them all."""
+    channels = weights.shape[1]
+    if (
+        not conv.channels_last
+        or weights.shape[0] != 1
+        or not isinstance(channels, int)
+        or channels < FEW_CHANNELS
+    ):
+        return None
+    if working_type(x.dtype) != x.dtype:
+        return None
+    each = replace(conv, groups=channels)(x, reshape(weights, (channels, 1, *weights.shape[2:])))
+    return Fold((x.rank - 1,), add)(each)
+
+
+@expose_epilogues.rule(op(Fold, X, name="fold"))
+def pool_rows_first(x: Value, fold: Fold) -> Proposal:
+    """Pooling a whole image splits by channel, so each thread would fetch rows that another has written."""
+    if x.rank != 4 or fold.axes != (1, 2) or 1 in x.shape[1:] or dims.provably_le(x.type.size, SMALL_IMAGE):
+        return None
+    return (
+        replace(fold, axes=(1,))(replace(fold, axes=(2,))(x))
+        if _ends_epilogue(x) and len(x.uses) > 1
+        else None
+    )
+
+
+@expose_epilogues.rule(op(Concat, name="joining"))
+def extend_concat(node: Node, joining: Concat) -> Proposal:
+    """A dense block joins all features so far at each layer. Nested, they are one buffer that grows."""
+    starts = (
+        other
+        for other in node.inputs[0].readers
+        if other.op == joining and len(other.inputs) < len(node.inputs)
+    )
+    prefixes = [other for other in starts if other.inputs == node.inputs[: len(other.inputs)]]
+    longest = max(prefixes, key=lambda other: len(other.inputs), default=None)
+    return joining(longest.output, *node.inputs[len(longest.inputs) :]) if longest else None
 
 
 @expose_epilogues.rule(op(matmul, X, W))

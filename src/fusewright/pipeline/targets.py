@@ -9,6 +9,7 @@ from fusewright.passes.affine import fold_affine
 from fusewright.passes.common import merge_common
 from fusewright.passes.control import hoist_invariants, simplify_control
 from fusewright.passes.decompose import expose_layout, inline_imported
+from fusewright.passes.discarded import skip_discarded
 from fusewright.passes.kernels import expose_epilogues, keep_attention, pad_thin_inputs
 from fusewright.passes.layout import channels_last
 from fusewright.passes.normalization import fuse_norms
@@ -49,6 +50,8 @@ CPU = Target(
         fuse_transformer,
         explain_attention,
         simplify,
+        skip_discarded,
+        merge_common,
         share_heads,
         pack_projections,
         keep_attention,

@@ -8,7 +8,9 @@ of columns. Tails need no code of their own: a tile's spare rows and vectors rep
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from itertools import starmap
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from fusewright.cpu.kernels.packing import pack_panels
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
 from fusewright.cpu.kernels.tile import FMA_RATE, Prefetcher, Tile, choose_tile
 from fusewright.cpu.kernels.weights import batch_axes, is_packable, summed_axes, weights_in_order
-from fusewright.cpu.lang import Int, Lanes, Pointer, minimum
+from fusewright.cpu.lang import Int, Lanes, Pointer, Val, minimum
 from fusewright.cpu.lang.function import unravel
 from fusewright.cpu.lang.memory import register_type
 from fusewright.ir import Dim, dims
@@ -28,6 +30,7 @@ from fusewright.lowering.region import Contraction, Region, Taps, merge_axes
 
 #: Bounds the table of addresses on the stack.
 MAX_BLOCK_ROWS = 288
+MIN_BLOCK_ROWS = 48
 #: An epilogue is written out for each sum of the tile if that takes no more instructions than this.
 MAX_UNROLLED = 130
 
@@ -85,13 +88,17 @@ class _Contraction:
     def generate(self) -> Launch:
         k, domain = self.k, self.region.domain
         (blocks, block_tiles), (groups, group_panels) = self._blocking()
-        sizes = [*(domain[axis] for axis in self.batch), blocks, groups]
+        # Units follow the order of the output, so that a thread gets the rows that it had in the step before.
+        leading = sum(all(axis < rows.inner for rows in self.data_axes) for axis in self.batch)
+        batches = [domain[axis] for axis in self.batch]
+        sizes = [*batches[:leading], blocks, *batches[leading:], groups]
         rows, panels = k.size(self.row_count), k.size(self.panels)
         tiles, group_size = k.size(block_tiles), k.size(group_panels)
         block_rows = tiles * self.shape.rows
         grid = [k.argument(size) for size in sizes]
         with k.flushing_subnormals(), k.loop(k.begin, k.end, runs=True) as unit:
-            *batch, block, group = unravel(unit, grid)
+            *batch, group = unravel(unit, grid)
+            block = batch.pop(leading)
             first = block * block_rows
             last = minimum(first + block_rows, rows)
             addresses = _Rows(self, dict(zip(self.batch, batch)), first, last)
@@ -107,7 +114,7 @@ class _Contraction:
         products = dims.product(domain) * self.core.depth
         vectors = dims.product(domain[:-1]) * self.columns.count
         # Reading a weight that is used only once costs about as much as four multiply-adds.
-        weight_vectors = dims.product(sizes[:-2]) * self.columns.count * self.core.depth
+        weight_vectors = dims.product(batches) * self.columns.count * self.core.depth
         cycles = dims.floordiv(vectors * (self.core.depth + self.terms.cost) + weight_vectors * 4, FMA_RATE)
         return k.launch("contraction", dims.product(sizes), cycles, 2 * products)
 
@@ -130,7 +137,13 @@ class _Contraction:
                 self.panels,
             )
         resident = isa.l2_bytes // 2 // (shape.rows * fresh * item)
-        return even_pieces(tiles, max(min(resident, most), 1)), (self.panels, 1)
+        # Two threads then keep to the rows that they produced, unless there are too few to reuse the weights.
+        halves = (
+            dims.maximum(dims.ceildiv(tiles, 2), MIN_BLOCK_ROWS // shape.rows)
+            if rows >= 2 * MIN_BLOCK_ROWS
+            else most
+        )
+        return even_pieces(tiles, dims.minimum(max(min(resident, most), 1), halves)), (self.panels, 1)
 
     def _column(self, panel: Int, vector: int) -> tuple[Any, Lanes]:
         return self.columns.at(panel * self.panel_width + vector * self.columns.width, clamp=True)
@@ -169,6 +182,10 @@ class _Contraction:
                         for number in numbers
                     ]
                     valid = [new if old is None else old & new for old, new in zip(valid, inside)]
+                    if (
+                        taps is outer[0] or taps.dilation > 1
+                    ):  # Only then is a whole tile likely to be padding.
+                        loops.enter_context(k.when(reduce(or_, valid)))
             pointers = [pointer + moved for pointer in pointers]
             if self.bounds:
                 zeros = k.base(View.of_constant(np.zeros(k.estimate(inner.count), self.core.dtype)))
@@ -202,14 +219,18 @@ class _Contraction:
     ) -> None:
         sizes = [self.k.size(axis.size) for axis in self.output_axes]
         unrolled = len(sizes) <= 1 and self.terms.cost * self.shape.rows * self.shape.vectors <= MAX_UNROLLED
-        for r, sums in tile.results(unrolled=unrolled and all(lanes.used is None for _, lanes in columns)):
+
+        def point(r: Int, v: int, value: Val) -> Point:
             place = unravel(minimum(first_row + r, last - 1), sizes)
             coordinates = batch | {axis.inner: index for axis, index in zip(self.output_axes, place)}
-            for (column, lanes), value in zip(columns, sums):
-                point = Point(
-                    coordinates | {self.column_axis: column}, self.column_axis, lanes, {self.core: value}
-                )
-                self.terms.store(point)
+            column, lanes = columns[v]
+            return Point(
+                coordinates | {self.column_axis: column}, self.column_axis, lanes, {self.core: value}
+            )
+
+        is_branchless = all(lanes.used is None or isinstance(lanes.used, int) for _, lanes in columns)
+        for sums in tile.results(unrolled=unrolled and is_branchless):
+            self.terms.store(*starmap(point, sums))
 
 
 class _Rows:

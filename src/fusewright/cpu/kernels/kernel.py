@@ -111,6 +111,7 @@ class Kernel(Function):
 
     def scratch(self, dtype: DType, count: Dim) -> Pointer:
         """Memory of the thread's own, which keeps its contents from one range of a launch to the next."""
+        assert not any(isinstance(argument, Scratch) for argument in self._arguments), "there is only one"
         size = dims.ceildiv(count * dtype.itemsize, CACHE_LINE) * CACHE_LINE
         return self.pointer(self.argument(Scratch(size)) + self.thread * self.argument(size), dtype)
 
@@ -143,20 +144,20 @@ class Vectors:
         return start, Lanes(self.width, None if self.is_exact else minimum(self.size - start, self.width))
 
 
-def strips(k: Kernel, size: Int, dim: Dim, width: int, unroll: int) -> Iterator[tuple[int, Any, Lanes]]:
+def strips(k: Kernel, size: Int, dim: Dim, width: int, unroll: int = 1) -> Iterator[tuple[list[Any], Lanes]]:
     """Emits the body of a `for` over it so that it sees each element of an axis exactly once.
 
-    Yields which of `unroll` independent streams the vector belongs to, its first element, and its lanes.
+    Yields the first element of each of up to `unroll` vectors, and their lanes.
     """
     done: Any = 0
     if unroll > 1 and not dims.provably_le(dim + 1, width * unroll):
         done = size // (width * unroll) * (width * unroll)
         with k.loop(0, done, width * unroll) as start:
-            yield from ((stream, start + stream * width, Lanes(width)) for stream in range(unroll))
+            yield [start + stream * width for stream in range(unroll)], Lanes(width)
         if dims.mod(dim, width * unroll) == 0:
             return
     with k.loop(done, size, width) as start:
-        yield 0, start, Lanes(width, None if dims.mod(dim, width) == 0 else minimum(size - start, width))
+        yield [start], Lanes(width, None if dims.mod(dim, width) == 0 else minimum(size - start, width))
 
 
 def even_pieces(size: Dim, most: Dim) -> tuple[Dim, Dim]:

@@ -15,10 +15,8 @@ from fusewright.ops.reduction import identity
 
 #: The elements of a long axis that make one unit of work.
 CHUNK = 2048
-#: Independent chains hide the latency of a reduction's additions.
+#: Independent chains hide the latency of a reduction's additions, or of a long function.
 STREAMS = 4
-#: Above this many instructions a body hides that latency by itself.
-HEAVY = 24
 
 
 def map_reduce(region: Region, options: Options) -> Launch:
@@ -38,7 +36,7 @@ class _MapReduce:
         stored = [term.dtype for term in region.terms if isinstance(term, Load)] + [region.result.dtype]
         self.width = max(map(options.isa.lanes, stored))
         self.vector = min(reversed(self.kept + self.reduced), key=self._cost_along, default=None)
-        self.streams = 1 if not self.totals else STREAMS if self.terms.cost < HEAVY else 2
+        self.streams = STREAMS if self.totals or self.terms.has_long_function else 1
 
     def generate(self) -> Launch:
         units = self._across_kept() if self.vector in self.kept else self._one_at_a_time()
@@ -73,7 +71,11 @@ class _MapReduce:
         """The lanes are independent points, and each unit is a stretch of them."""
         k, axis = self.k, self.vector
         assert axis is not None
-        outer = [other for other in self.kept if other is not axis]
+        # A few planes, such as an image's colours, go inside its rows: the next step splits by rows.
+        outer = sorted(
+            (a for a in self.kept if a is not axis),
+            key=lambda a: isinstance(a.size, int) and a.inner == 1 and a.size <= 4,
+        )
         vectors = Vectors(k, axis.size, self.width)
         streams = (
             min(self.streams, max(k.estimate(vectors.count), 1))
@@ -109,27 +111,27 @@ class _MapReduce:
         for total in self.totals:
             self._reduce(total, points)
         if self._writes_once:
-            for point in points:
-                self.terms.store(point)
+            self.terms.store(*points)
         else:
-            for _, point in self._pass(points, unroll=1):
-                self.terms.store(point)
+            for group in self._pass(points, self.streams if self.terms.has_long_function else 1):
+                self.terms.store(*group)
 
     def _reduce(self, total: Total, points: Sequence[Point]) -> None:
         k, dtype, across = self.k, register_type(total.dtype), self.vector in self.reduced
         combine = partial(scalars.apply, k, total.combine, dtype)
         neutral = k.constant(identity(total.combine, dtype), dtype, self.width if self.vector else 1)
         sums = [k.variable(neutral) for _ in range(self.streams if across else len(points))]
-        for stream, point in self._pass(points, unroll=self.streams):
-            value = self.terms.value(total.term, point)
-            if across and point.lanes.used is not None:
-                value = select(point.lanes.mask(k), value, neutral)
-            sums[stream].value = combine(sums[stream].value, value)
+        for group in self._pass(points, self.streams):
+            for point, value, variable in zip(group, self.terms.values(total.term, group), sums):
+                is_partial = across and point.lanes.used is not None
+                variable.value = combine(
+                    variable.value, select(point.lanes.mask(k), value, neutral) if is_partial else value
+                )
         values = [variable.value for variable in sums]
         for point, value in zip(points, [reduce(combine, values).across(combine)] if across else values):
             point.values[total] = value
 
-    def _pass(self, points: Sequence[Point], unroll: int) -> Iterator[tuple[int, Point]]:
+    def _pass(self, points: Sequence[Point], unroll: int) -> Iterator[list[Point]]:
         """Emits the body of a `for` over it within loops over the reduced axes."""
         k, coordinates = self.k, {}
         with ExitStack() as loops:
@@ -137,17 +139,14 @@ class _MapReduce:
                 if axis is not self.vector:
                     coordinates[axis.inner] = loops.enter_context(k.loop(0, k.size(axis.size)))
             if self.vector is None or self.vector not in self.reduced:
-                for stream, p in enumerate(points):
-                    yield stream, Point({**p.coordinates, **coordinates}, p.axis, p.lanes, dict(p.values))
+                yield [
+                    Point({**p.coordinates, **coordinates}, p.axis, p.lanes, dict(p.values)) for p in points
+                ]
                 return
             (p,), axis = points, self.vector
-            for stream, start, lanes in strips(k, k.size(axis.size), axis.size, self.width, unroll):
-                yield (
-                    stream,
-                    Point(
-                        {**p.coordinates, **coordinates, axis.inner: start}, axis.inner, lanes, dict(p.values)
-                    ),
-                )
+            for starts, lanes in strips(k, k.size(axis.size), axis.size, self.width, unroll):
+                places = ({**p.coordinates, **coordinates, axis.inner: start} for start in starts)
+                yield [Point(place, axis.inner, lanes, dict(p.values)) for place in places]
 
 
 def _varies(root: Term, axis: int) -> bool:

@@ -82,10 +82,12 @@ _GENERAL: Mapping[Op, Callable[..., Val]] = {
 }
 _ON_BOOLEANS: Mapping[Op, Callable[..., Val]] = {ew.add: operator.or_}
 
+#: Each is one long chain of dependent instructions.
+LONG_FUNCTIONS = (ew.exp, ew.tanh, ew.erf, ew.log)
 #: Roughly how many instructions each takes, where that is more than one.
 COSTS: Mapping[Op, int] = {
     **dict.fromkeys((ew.div, ew.sqrt), 6),
-    **dict.fromkeys((ew.exp, ew.tanh, ew.erf, ew.log), 20),
+    **dict.fromkeys(LONG_FUNCTIONS, 20),
     **dict.fromkeys((ew.sin, ew.cos, ew.rem), 40),
     ew.power: 120,
 }

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from fusewright.cpu.kernels import scalars
 from fusewright.cpu.kernels.kernel import Kernel
-from fusewright.cpu.lang import Int, Lanes, Pointer, Val, fma, select
+from fusewright.cpu.lang import Int, Lanes, Pointer, Val, fma, select, transcendental
 from fusewright.cpu.lang.memory import SCALAR, register_type, rounded
-from fusewright.ir import Dim
+from fusewright.cpu.lang.values import interleaved
+from fusewright.ir import Dim, Op
 from fusewright.ir.types import BOOL, I64
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import Apply, Checked, Index, Literal, Load, Region, Size, Term
-from fusewright.ops.elementwise import add, mul
+from fusewright.lowering.region import Apply, Checked, Index, Literal, Load, Region, Size, Term, walk
+from fusewright.ops.elementwise import add, exp, mul
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class Terms:
         self._operands = {term: Operand(k, term.view) for term in region.terms if isinstance(term, Load)}
         self._uniform: dict[object, Any] = {}
         self._uses = Counter(operand for term in region.terms for operand in term.operands)
+        self._added_to_one = {
+            power
+            for term in region.terms
+            if isinstance(term, Apply) and term.op == add
+            for power, one in (term.arguments, term.arguments[::-1])
+            if isinstance(one, Literal) and one.value == 1 and self._is_sole_use(power, exp)
+        }
         self._faults = {
             term: k.variable(k.constant(False, BOOL)) for term in region.terms if isinstance(term, Checked)
         }
@@ -71,6 +79,12 @@ class Terms:
         return Operand(self._k, self._region.output)
 
     @property
+    def has_long_function(self) -> bool:
+        return any(
+            isinstance(term, Apply) and term.op in scalars.LONG_FUNCTIONS for term in self._region.terms
+        )
+
+    @property
     def cost(self) -> int:
         """Roughly the instructions for one vector of the output."""
         costs = (
@@ -79,14 +93,25 @@ class Terms:
         )
         return 1 + sum(costs)
 
-    def store(self, point: Point) -> None:
-        """Computes the region's result, and writes it."""
-        value, pointer = self.value(self._region.result, point), self._output.at(point.coordinates)
-        stride = 1 if point.axis is None else self._output.stride(point.axis)
-        if isinstance(stride, int) and stride == 1:
-            pointer.store(value, point.lanes)
-        else:
-            pointer.scatter(value, self._steps(point) * stride, point.lanes.mask(self._k))
+    def store(self, *points: Point) -> None:
+        """Computes the region's result at each point, and writes it."""
+        for point, value in zip(points, self.values(self._region.result, points)):
+            pointer = self._output.at(point.coordinates)
+            stride = 1 if point.axis is None else self._output.stride(point.axis)
+            if isinstance(stride, int) and stride == 1:
+                pointer.store(value, point.lanes)
+            else:
+                pointer.scatter(value, self._steps(point) * stride, point.lanes.mask(self._k))
+
+    def values(self, root: Term, points: Sequence[Point]) -> Iterator[Val]:
+        """Like `value`, but the points go through each long function side by side."""
+        for term in walk([root], seen=set(points[0].values)) if len(points) > 1 else ():
+            if isinstance(term, Apply) and term.op in scalars.LONG_FUNCTIONS:
+                arguments = [self.value(term.arguments[0], point) for point in points]
+                if all(argument.lanes > 1 for argument in arguments):
+                    for point, result in zip(points, interleaved(partial(self._apply, term), arguments)):
+                        point.values[term] = result
+        return (self.value(root, point) for point in points)
 
     def report_faults(self) -> None:
         for term, flag in self._faults.items():
@@ -119,10 +144,17 @@ class Terms:
         if term.op == add and term.dtype == register_type(term.dtype):
             # A product with other uses must round the same way in all of them.
             for product, addend in (term.arguments, term.arguments[::-1]):
-                if isinstance(product, Apply) and product.op == mul and self._uses[product] == 1:
-                    return fma(*(self.value(operand, point) for operand in (*product.arguments, addend)))
-        operands = (self.value(argument, point) for argument in term.arguments)
-        return scalars.apply(k, term.op, term.arguments[0].dtype, *operands)
+                if self._is_sole_use(product, mul):
+                    return fma(*(self.value(operand, point) for operand in (*product.operands, addend)))
+        return self._apply(term, *(self.value(argument, point) for argument in term.arguments))
+
+    def _apply(self, term: Apply, *operands: Val) -> Val:
+        if term in self._added_to_one:
+            return transcendental.normal_exp(*operands)
+        return scalars.apply(self._k, term.op, term.arguments[0].dtype, *operands)
+
+    def _is_sole_use(self, term: Term, op: Op) -> bool:
+        return isinstance(term, Apply) and term.op == op and self._uses[term] == 1
 
     def _size(self, key: object, dim: Dim) -> Any:
         if key not in self._uniform:

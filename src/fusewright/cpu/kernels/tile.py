@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 from fusewright.cpu.isa import Isa
@@ -15,6 +16,8 @@ from fusewright.ir.types import I64
 MAX_ROWS = 8
 #: Multiply-adds and loads that a core starts each cycle, and the cycles that a multiply-add takes.
 FMA_RATE, LOAD_RATE, FMA_LATENCY = 2, 2, 4
+#: How many vectors should go through an epilogue together.
+SIDE_BY_SIDE = 4
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Tile:
         unroll: int = 1,
         ahead: Prefetcher | None = None,
     ) -> None:
-        """Adds `rows[r][step * stride] * weights(step, v)` for each step up to `depth`, a multiple of `unroll`."""
+        """Adds `rows[r][step * stride] * weights(step, v)` for each step. `unroll` divides `depth`."""
         with self._k.loop(0, depth, unroll) as first:
             if ahead:
                 ahead.step()
@@ -90,19 +93,30 @@ class Tile:
             for v in vectors:
                 self._add(((r, v) for r in rows), held, [weights(v)] * len(held))
 
-    def results(self, *, unrolled: bool) -> Iterator[tuple[Int, Sequence[Val]]]:
-        """Emits the body of a `for` over it for each row and its sums: in line, or once in a loop."""
-        values = [[variable.value for variable in row] for row in self.sums]
-        if unrolled or self.shape.rows == 1:
-            yield from enumerate(values)
+    def rows(self) -> list[list[Val]]:
+        return [[variable.value for variable in row] for row in self.sums]
+
+    def results(self, *, unrolled: bool) -> Iterator[list[tuple[Any, int, Val]]]:
+        """Emits the body of a `for` over it for a few sums at a time, each with its row and its vector:
+        in line for all of them, or once in a loop."""
+        (rows, vectors), values = (self.shape.rows, self.shape.vectors), self.rows()
+        together = min(max(SIDE_BY_SIDE // vectors, 1), rows)
+        if unrolled or rows == together:
+            for first in range(0, rows, together):
+                yield [
+                    (r, v, values[r][v])
+                    for r in range(first, min(first + together, rows))
+                    for v in range(vectors)
+                ]
             return
-        lanes, pitch = Lanes(self._width), self.shape.vectors * self._width
-        spilled = self._k.array(self._initial.dtype, self.shape.rows * pitch)
-        for r, row in enumerate(values):
-            for v, value in enumerate(row):
-                (spilled + r * pitch + v * self._width).store(value, lanes)
-        with self._k.loop(0, self.shape.rows) as r:
-            yield r, [(spilled + r * pitch + v * self._width).load(lanes) for v in range(self.shape.vectors)]
+        lanes = Lanes(self._width)
+        spilled = self._k.array(self._initial.dtype, rows * vectors * self._width)
+        for r, v in product(range(rows), range(vectors)):
+            (spilled + (r * vectors + v) * self._width).store(values[r][v], lanes)
+        with self._k.loop(0, rows, together) as first:
+            start = minimum(first, rows - together) if rows % together else first
+            places = [(start + r, v) for r, v in product(range(together), range(vectors))]
+            yield [(r, v, (spilled + (r * vectors + v) * self._width).load(lanes)) for r, v in places]
 
     def _add(self, places: Iterator[tuple[int, int]], data: Sequence[Val], weights: Sequence[Val]) -> None:
         updated = []

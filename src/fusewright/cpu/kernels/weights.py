@@ -63,5 +63,7 @@ def with_readable_weights(step: Step) -> Sequence[Step]:
     by_taps = dict(zip(map(id, loops), copy.strides[len(batch) :]))
     weights = View(copy.buffer, step.domain, tuple(by_axis.get(axis, 0) for axis in range(len(step.domain))))
     taps = tuple(replace(taps, weight_stride=by_taps.get(id(taps), 0)) for taps in core.taps)
-    reading = step.with_core(replace(core, weights=weights, taps=taps))
+    reading = step.with_terms(
+        lambda term: replace(core, weights=weights, taps=taps) if term is core else term
+    )
     return [Reserve(copy.buffer, copy.buffer.size), Region.copy(source, copy, step.name), reading]

@@ -89,9 +89,14 @@ class _Window:
                     weights = weights + tap * self._weight_stride(number) if weights else None
                 self._along_line(tile, data, weights, first, lanes)
             unrolled = self.terms.cost * count <= MAX_UNROLLED and lanes.used is None
-            for position, (value,) in tile.results(unrolled=unrolled):
-                point = coordinates | {self.line_axis: first + position, self.channel_axis: channel}
-                self.terms.store(Point(point, self.channel_axis, lanes, {self.core: value}))
+            for sums in tile.results(unrolled=unrolled):
+                places = (
+                    (coordinates | {self.line_axis: first + r, self.channel_axis: channel}, x)
+                    for r, _, x in sums
+                )
+                self.terms.store(
+                    *(Point(place, self.channel_axis, lanes, {self.core: x}) for place, x in places)
+                )
 
     def _weights_of(self, start: Int, channel: Int) -> Pointer | None:
         if self.weights is None:

@@ -232,7 +232,7 @@ class _Winograd:
                 (line + row * stride).unless(ok & inside[0] if inside else ok, zeros).pinned()
                 for row, ok in enumerate(valid)
             ]
-            for _, channel, used in strips(k, self.depth, self.depth, self.lanes.count, unroll=1):
+            for (channel,), used in strips(k, self.depth, self.depth, self.lanes.count):
                 values = first.filtering.transform_data([(source + channel).load(used) for source in sources])
                 for row, value in enumerate(values):
                     (target + column * self.data_pitch + channel + row * across * self.data_pitch).store(
@@ -281,7 +281,7 @@ class _Winograd:
                 rows = [data + r * self.points * self.data_pitch for r in range(shape.rows)]
                 tile.multiply(rows, 1, partial(self._vector, weights), self.depth, unroll, ahead)
                 target = self.products + (row * self.points + point) * self.product_pitch + panel * width
-                for r, sums in tile.results(unrolled=True):
+                for r, sums in enumerate(tile.rows()):
                     for v, value in enumerate(sums):
                         (target + r * self.points * self.product_pitch + v * self.lanes.count).store(
                             value, self.lanes

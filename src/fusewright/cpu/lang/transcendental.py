@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -18,39 +18,54 @@ _HALF_PI = (math.pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33)
 
 
 def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
-    """Coefficients from the constant term up."""
-    result = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = fma(result, x, coefficient)
-    return result
+    """Coefficients from the constant term up. Neighbouring terms are paired, which halves the chain of
+    dependent instructions; the constant is added last, so that it is rounded only once."""
+    constant, *rest = coefficients
+    pairs = [
+        fma(x, rest[n + 1], rest[n]) if n + 1 < len(rest) else x.like(rest[n]) for n in range(0, len(rest), 2)
+    ]
+    return fma(reduce(lambda total, pair: fma(total, x * x, pair), reversed(pairs)), x, constant)
 
 
 def exp(x: Val) -> Val:
     limits, ln2 = np.finfo(x.dtype), math.log(2)
-    n, r = _split(minimum(maximum(x, (limits.minexp - limits.nmant - 2) * ln2), (limits.maxexp + 1) * ln2))
+    x = minimum(maximum(x, (limits.minexp - limits.nmant - 2) * ln2), (limits.maxexp + 1) * ln2)
     # 2ⁿ is applied in two halves, each of which is a normal number even when the result is not.
-    twice_biased = n + 2 * (limits.maxexp - 1)
+    twice_biased, r = _split(x, 2 * (limits.maxexp - 1))
     half = twice_biased >> 1
     first, second = ((part << limits.nmant).bits_as(x.dtype) for part in (half, twice_biased - half))
     return polynomial(r, [1, *_exp_coefficients(x.dtype)]) * first * second
 
 
+def normal_exp(x: Val) -> Val:
+    """Like `exp`, in two thirds of the instructions, where 0 will do for a subnormal result and infinity
+    for one above half the largest number: as it does in `1 + exp(x)`, and in a softmax."""
+    limits, ln2 = np.finfo(x.dtype), math.log(2)
+    power, r = _power_and_rest(minimum(maximum(x, (limits.minexp - 1) * ln2), limits.maxexp * ln2))
+    return polynomial(r, [1, *_exp_coefficients(x.dtype)]) * power
+
+
 def _one_minus_exp(x: Val) -> Val:
     """For x from -80 to 0. Near 0 nothing cancels, since the power of two is then 1."""
-    limits = np.finfo(x.dtype)
-    n, r = _split(x)
-    power = (n + (limits.maxexp - 1) << limits.nmant).bits_as(x.dtype)
+    power, r = _power_and_rest(x)
     return fma(-(power * r), polynomial(r, _exp_coefficients(x.dtype)), 1 - power)
 
 
-def _split(x: Val) -> tuple[Val, Val]:
-    """The integer n and the small r for which x = n · ln 2 + r."""
+def _power_and_rest(x: Val) -> tuple[Val, Val]:
+    limits = np.finfo(x.dtype)
+    biased, r = _split(x, limits.maxexp - 1)
+    return (biased << limits.nmant).bits_as(x.dtype), r
+
+
+def _split(x: Val, bias: int) -> tuple[Val, Val]:
+    """For x = n · ln 2 + r with a small r: an integer whose low bits are n + `bias`, and r."""
     # Adding this rounds to an integer, and leaves that integer in the low bits.
-    magic, integer = 1.5 * 2.0 ** np.finfo(x.dtype).nmant, _integer_like(x.dtype)
+    magic = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias
     shifted = fma(x, 1 / math.log(2), magic)
-    high, low = _LN2[x.dtype]
-    r = fma(shifted - magic, -low, fma(shifted - magic, -high, x))
-    return shifted.bits_as(integer) - int(x.dtype.type(magic).view(integer)), r
+    # In single precision, ln 2 happens to round so well that even the largest n costs only two last places.
+    for part in _LN2[F64] if x.dtype == F64 else [math.log(2)]:
+        x = fma(shifted - magic, -part, x)
+    return shifted.bits_as(_integer_like(x.dtype)), x
 
 
 def log(x: Val) -> Val:

@@ -232,6 +232,17 @@ def unify(*operands: Num) -> list[Val]:
     return [x.spread(lanes) if isinstance(x, Val) else Val.literal(code, x, dtype, lanes) for x in operands]
 
 
+def interleaved(function: Callable[[Val], Val], vectors: list[Val]) -> list[Val]:
+    """`function` of each vector, as of one long one. Their chains of dependent instructions then alternate,
+    and a core that could not look as far ahead as the next chain keeps its units busy."""
+    lanes, joined = vectors[0].lanes, vectors
+    while len(joined) > 1:
+        pairs = zip(joined[::2], [*joined[1::2], joined[-1]])
+        joined = [a.shuffle(b, list(range(2 * a.lanes))) for a, b in pairs]
+    result = function(joined[0])
+    return [result.shuffle(result, list(range(n * lanes, (n + 1) * lanes))) for n in range(len(vectors))]
+
+
 def transposed(rows: list[Val]) -> list[Val]:
     """Of a square of vectors, by swapping ever smaller blocks across the diagonal."""
     count = distance = len(rows)
