@@ -87,10 +87,12 @@ def measure(name: str, commands: Mapping[str, list], latency: bool, threads: int
     with tempfile.TemporaryDirectory() as folder:
         paths, seconds = {"source": source}, {"source": 0.0}
         for tool, command in commands.items():
-            paths[tool], started = Path(folder, f"{tool}.onnx"), time.perf_counter()
-            arguments = [*command, source, paths[tool]]
-            subprocess.run(arguments, check=True, capture_output=True, env=os.environ | NO_TELEMETRY)
-            seconds[tool] = time.perf_counter() - started
+            path, started = Path(folder, f"{tool}.onnx"), time.perf_counter()
+            run = subprocess.run([*command, source, path], capture_output=True, env=os.environ | NO_TELEMETRY)
+            if run.returncode:
+                typer.echo(f"{name}, {tool}: {run.stderr.decode().strip()}", err=True)
+            else:
+                paths[tool], seconds[tool] = path, time.perf_counter() - started
         timed = {
             tool: path for tool, path in paths.items() if tool != "no-verify"
         }  # It is the default's twin.
@@ -125,11 +127,11 @@ def relative_latencies(paths: Mapping[str, Path], inputs: Mapping, threads: int 
 def geometric_means(models: Mapping[str, Results]) -> dict[str, float]:
     ratios: dict[str, list[float]] = {}
     for results in models.values():
-        peers = [results[peer] for peer in PEERS]
+        peers = [results[peer] for peer in PEERS if peer in results]
+        newest = results.get("opset 23", results["default"])  # Some models do not load in that opset.
         found = {
             "nodes, over the best peer's": results["default"].nodes / min(peer.nodes for peer in peers),
-            "nodes at opset 23, over the best peer's": results["opset 23"].nodes
-            / min(p.nodes for p in peers),
+            "nodes at opset 23, over the best peer's": newest.nodes / min(p.nodes for p in peers),
             "seconds unverified, over OnnxSlim's": results["no-verify"].seconds / results["onnxslim"].seconds,
             "seconds verified, over onnxsim's": results["default"].seconds / results["onnxsim"].seconds,
         }
@@ -142,8 +144,11 @@ def geometric_means(models: Mapping[str, Results]) -> dict[str, float]:
 
 
 def print_figures(title: str, models: Mapping[str, Results], figure: Callable[[Result], object]) -> None:
-    tools = next(iter(models.values()))
-    rows = ([name, *map(figure, results.values())] for name, results in models.items())
+    tools = ["source", *PEERS, *OURS]
+    rows = (
+        [name, *(figure(of[tool]) if tool in of else "failed" for tool in tools)]
+        for name, of in models.items()
+    )
     print_table(title, ["model", *(f">{tool}" for tool in tools)], rows)
 
 

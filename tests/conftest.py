@@ -8,3 +8,7 @@ def _temporary_cache(tmp_path_factory):
         patch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("FUSEWRIGHT_CACHE_MB", raising=False)
         yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--random-graphs", type=int, default=60, help="how many seeded graphs to optimize")

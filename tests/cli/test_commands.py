@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fusewright.bench import comparison
-from fusewright.pipeline import TARGETS
+from fusewright.pipeline.manual import passes_by_target
 
 OUTPUT = "[/bold]y"  # Rich would refuse this name if it were read as markup
 
@@ -72,7 +72,7 @@ def test_inspect_as_dot(fusewright):
 
 
 def test_passes_lists_every_target_in_order(fusewright):
-    names = {name: [each.name for each in target.passes] for name, target in TARGETS.items()}
+    names = {name: [each.name for each in passes] for name, passes in passes_by_target().items()}
     report = json.loads(fusewright("passes --json").out)
     assert {target: [each["name"] for each in passes] for target, passes in report.items()} == names
     table = fusewright("passes").out

@@ -55,7 +55,6 @@ def optimize(
     from fusewright.cli.display import print_json
 
     dumps = (text.partition("=") for text in dump_after or ())
-    bytes_before = _size(source)
     report = fw.optimize(
         source,
         output=output,
@@ -78,26 +77,22 @@ def optimize(
     ).report
     assert report
     if as_json:
-        print_json(asdict(report) | {"bytes_before": bytes_before, "bytes_after": _size(output)})
+        print_json(asdict(report))
     else:
-        _print_report(report, f"Wrote {output}", (bytes_before, _size(output)))
+        _print_report(report, f"Wrote {output}")
 
 
 def _listed(texts: Iterable[str] | None) -> list[str]:
     return [name for text in texts or () for name in text.replace(",", " ").split()]
 
 
-def _size(path: Path) -> int:
-    """Of the model's own file, without external data."""
-    return path.stat().st_size if path.is_file() else 0
-
-
-def _print_report(report: Report, title: str, sizes: tuple[int, int]) -> None:
+def _print_report(report: Report, title: str) -> None:
     from fusewright.cli.display import print_table
     from fusewright.cli.text import paragraph
     from fusewright.cli.verify import print_verdict
 
     counts = report.operators_before, report.operators_after
+    sizes = report.bytes_before, report.bytes_after
     rows = [(name, *(side.get(name, 0) for side in counts)) for name in sorted({*counts[0], *counts[1]})]
     totals = ("all nodes", *(sum(side.values()) for side in counts)), ("bytes", *(f"{n:,}" for n in sizes))
     print_table(title, ["operator", ">before", ">after"], [*(r for r in rows if r[1] != r[2]), *totals])

@@ -40,6 +40,7 @@ class Graph:
         #: because rewrites have relied on it.
         self.requirements = dict(requirements or {})
         self.definitions: dict[Symbol, Node] = {}
+        self._ordered: list[Node] | None = None
         self._return = Node(Return(), list(outputs.values()))
         self._attach([*definers, self._return])
 
@@ -49,6 +50,11 @@ class Graph:
 
     def nodes(self) -> list[Node]:
         """Every node, each after those that it reads."""
+        if self._ordered is None:
+            self._ordered = self._sorted()
+        return list(self._ordered)
+
+    def _sorted(self) -> list[Node]:
         if not self.definitions:
             return list(upstream([self._return]))[:-1]
         checked = [symbol for r in self.requirements for symbol in symbols_of(r.left) | symbols_of(r.right)]
@@ -71,6 +77,7 @@ class Graph:
         A replacement may itself read the value that it replaces. New nodes are called `name`, and new
         values take over the names of the old.
         """
+        self._ordered = None
         moves = [(use, old, new) for old, new in replacements.items() for use in old.uses if old is not new]
         added = self._attach(producers(replacements.values()), name)
         for (reader, position), old, new in moves:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -25,10 +26,12 @@ F64: DType = np.dtype(np.float64)
 VOID: DType = np.dtype(np.void)
 
 
+@cache  # NumPy builds a name anew each time.
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
+@cache
 def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
 

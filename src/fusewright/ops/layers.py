@@ -35,10 +35,11 @@ class RotaryEmbedding(Composite):
 
 @dataclass(frozen=True)
 class ResidualNorm(Composite):
-    """Normalizes the last axis of `x + residual + bias`. That sum is the second result."""
+    """Normalizes the last axis of `x + residual + bias`. That sum may be a second result."""
 
     epsilon: float
+    gives_sum: bool
 
     def decompose(self, x: Value, residual: Value, scale: Value, shift: Value, *bias: Value) -> list[Value]:
         total = sum(bias, x) + residual
-        return [LayerNorm((x.rank - 1,), self.epsilon)(total, scale, shift), total]
+        return [LayerNorm((x.rank - 1,), self.epsilon)(total, scale, shift), *[total] * self.gives_sum]

@@ -145,7 +145,7 @@ def residual_norm(rewriter: Rewriter) -> None:
     for node in rewriter.graph.nodes():
         if results := _residual_norm(node):
             total = node.inputs[0].producer
-            if rewriter.edit("residual_norm", node, results[0]) is not None and total and total.attached:
+            if rewriter.edit("residual_norm", node, results[0]) is not None and total and results[1:]:
                 rewriter.edit("residual_norm", total, results[1])
 
 
@@ -161,11 +161,13 @@ def _residual_norm(node: Node) -> tuple[Value, ...]:
         _is_stored_row(p, total) for p in parameters
     ):
         return ()
+    fused = ResidualNorm(node.op.epsilon, gives_sum=len(total.uses) > 1)
     for x, residual in (total.operands, total.operands[::-1]):
         for unbiased, bias in (x.operands, x.operands[::-1]) if x.op == add and len(x.uses) == 1 else ():
-            if _is_stored_row(bias, total) and unbiased.shape == total.shape:
-                return ResidualNorm(node.op.epsilon).outputs(unbiased, residual, *parameters, bias)
-    return ResidualNorm(node.op.epsilon).outputs(*total.operands, *parameters)
+            # ONNX Runtime adds the bias of a quantized product within that product's own kernel.
+            if _is_stored_row(bias, total) and unbiased.shape == total.shape and unbiased.op != mul:
+                return fused.outputs(unbiased, residual, *parameters, bias)
+    return fused.outputs(*total.operands, *parameters)
 
 
 def _is_stored_row(value: Value, of: Value) -> bool:

@@ -108,11 +108,9 @@ def reshape_of_filled(root: Value, x: Value) -> Proposal:
     return expand(reshape(x, ()), root.shape) if x.scalar is not None else None
 
 
-@merge_movement.rule(op(Elementwise))
+@merge_movement.rule(op(Elementwise).where(lambda root: any(isinstance(v.op, Expand) for v in root.operands)))
 def broadcast_instead_of_expand(node: Node, root: Value) -> Proposal:
     sources = [value.operands[0] if isinstance(value.op, Expand) else value for value in node.inputs]
-    if sources == node.inputs:
-        return None
     result = node.op(*sources)
     is_filled = all(value.scalar is not None for value in sources)
     return expand(result, root.shape) if result.shape == root.shape or is_filled else None

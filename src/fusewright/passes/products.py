@@ -13,6 +13,7 @@ from fusewright.ops.elementwise import add
 from fusewright.ops.foreign import Imported
 from fusewright.ops.matmul import Gemm, matmul, summable
 from fusewright.ops.movement import Concat, Expand, Slice, Transpose, concat, expand, move_axis, with_rank
+from fusewright.ops.padding import Pad
 from fusewright.ops.window import Slide
 from fusewright.passes.movement import sliced_axis
 from fusewright.rewrite import Pass, Proposal, const, op, var
@@ -95,8 +96,16 @@ def product_over_shifted_parts(root: Value, joined: Value, joining: Concat, weig
         if (start, count) != (step, x.shape[1] - len(parts) + 1):
             return None
     kernel = weights.data.reshape(len(parts), -1, weights.data.shape[1]).T
-    y = Conv((Slide(len(parts)),), False, 1)(move_axis(x, 1, 2), constant(kernel))
+    y = Conv((Slide(len(parts)),), False, 1)(_channels_first(x), constant(kernel))
     return move_axis(y, 1, 2) if y.shape[2] == length else None
+
+
+def _channels_first(sequence: Value) -> Value:
+    """With any padding last, where a convolution can take it over."""
+    if isinstance(pad := sequence.op, Pad):
+        data, fill = sequence.operands
+        return pad.permuted((0, 2, 1))(move_axis(data, 1, 2), fill)
+    return move_axis(sequence, 1, 2)
 
 
 @fuse_sequences.rule(op(Imported, name="layer"))

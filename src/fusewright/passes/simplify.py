@@ -22,6 +22,7 @@ from fusewright.ops.movement import (
 )
 from fusewright.ops.padding import Padding
 from fusewright.ops.resize import Resize
+from fusewright.ops.sizes import Sizes
 from fusewright.rewrite import Pass, Proposal, const, op, var
 
 simplify = Pass("simplify", "Folds constants and shape arithmetic, and removes operators that do nothing.")
@@ -34,7 +35,11 @@ X, C = var("x"), const("c")
 MAX_GROWTH = 1 << 20
 
 
-@simplify.rule(op(Op))
+def _has_known_operands(value: Value) -> bool:
+    return all(operand.array is not None or isinstance(operand.op, Sizes) for operand in value.operands)
+
+
+@simplify.rule(op(Op).where(_has_known_operands))
 def fold_constants(node: Node, root: Value) -> Proposal:
     constants = {value for value in node.inputs if value.array is not None}
     if _widens_quantized(node):
@@ -61,11 +66,13 @@ def fold_view(node: Node, c: Value) -> Proposal:
     return fold(node, c.data.size)
 
 
-@simplify.rule(op(Elementwise))
+@simplify.rule(
+    op(Elementwise).where(lambda root: any(v.rank and v.scalar is not None for v in root.operands))
+)
 def squeeze_scalar(node: Node, root: Value) -> Proposal:
     """Gives one-element operands rank 0, unless it is they that decide the rank of the result."""
     operands = [constant(v.data.reshape(())) if v.rank and v.scalar is not None else v for v in node.inputs]
-    if operands == node.inputs or max(value.rank for value in operands) < root.rank:
+    if max(value.rank for value in operands) < root.rank:
         return None
     return node.op(*operands)
 

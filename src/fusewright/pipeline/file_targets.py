@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fusewright.errors import InputError
 from fusewright.formats.onnx.dialect import Dialect
-from fusewright.formats.onnx.trial import has_spelling
+from fusewright.formats.onnx.trial import Spellings
 from fusewright.ir import Node
 from fusewright.ir.graph import producers, upstream
 from fusewright.ir.types import F16, F32
@@ -52,9 +52,10 @@ class FileTarget:
 
     def supports(self, opset: int, dialect: Dialect) -> Callable[[Node], bool]:
         """Whether a rewrite may add a node: only one that the file can hold, and that runtimes implement."""
+        spellings, lowers_all = Spellings(opset, dialect), decompose in self.passes
 
         def supports(node: Node) -> bool:
-            if decompose in self.passes and isinstance(node.op, Composite):
+            if lowers_all and isinstance(node.op, Composite):
                 return True  # It is on its way to the primitives.
             if isinstance(node.op, Attention | Rotary):
                 layer = (as_multi_head if isinstance(node.op, Attention) else as_rotary_embedding)(node)
@@ -63,7 +64,7 @@ class FileTarget:
                 return bool(layer) and all(map(supports, parts))
             if isinstance(node.op, Activation) and not node.attached and node.output.dtype not in (F16, F32):
                 return False
-            return has_spelling(node, opset, dialect)
+            return node in spellings
 
         return supports
 
@@ -99,7 +100,7 @@ FILE_TARGETS = {
     target.name: target
     for target in (
         FileTarget("onnx", (*_FUSED, *_FINISHED)),
-        FileTarget("onnxruntime", (*_FUSED, fuse_residual_norms, *_FINISHED), microsoft=True),
+        FileTarget("onnxruntime", (*_FUSED, *_FINISHED), microsoft=True),
         FileTarget(
             "primitives", (*_CLEANED, *_FOLDED, decompose, simplify, *_TIDIED, simplify_control, merge_common)
         ),
@@ -107,8 +108,8 @@ FILE_TARGETS = {
 }
 #: For a model that goes on to the engine, which has passes of its own.
 RULES_ONLY = FileTarget("rules", (*_CLEANED, fuse_activations, fuse_norms, own_rules))
-#: These run last, and only on request.
-OPTIONAL_PASSES = {each.name: each for each in (expand_dilations,)}
+#: These run last, and only on request: on a CPU, ONNX Runtime is slower with either.
+OPTIONAL_PASSES = {each.name: each for each in (expand_dilations, fuse_residual_norms)}
 
 
 def file_target(name: str) -> FileTarget:

@@ -56,6 +56,8 @@ class Rewriter:
         self._refused: set[tuple[str, Node]] = set()
         self._banned, self._max_growth = banned, max_growth
         self._growth: Counter[str] = Counter()
+        #: For each graph and set of rules, how many edits there were when none of the rules fired.
+        self._settled_at: dict[tuple[Graph, tuple[Rule, ...]], int] = {}
 
     @property
     def counts(self) -> Counter[str]:
@@ -100,6 +102,8 @@ class Rewriter:
 
     def apply(self, rules: Sequence[Rule]) -> None:
         """Applies `rules` until none fires."""
+        if self._settled_at.get(task := (self.graph, tuple(rules))) == len(self.edits):
+            return
         candidates: dict[Op, list[Rule]] = {}
         limit = len(self.edits) + EDITS_PER_NODE * len(self.graph.nodes())
         # A sweep revisits the neighbours of its edits, so a second one seldom finds anything: only a
@@ -111,14 +115,15 @@ class Rewriter:
                 node, _ = pending.popitem()
                 if not node.attached or isinstance(node.op, Return):
                     continue
-                if node.op not in candidates:
-                    candidates[node.op] = [rule for rule in rules if rule.may_match(node)]
-                if (touched := self._apply_first(candidates[node.op], node)) is None:
+                if (fitting := candidates.get(node.op)) is None:
+                    fitting = candidates[node.op] = [rule for rule in rules if rule.may_match(node)]
+                if not fitting or (touched := self._apply_first(fitting, node)) is None:
                     continue
                 if len(self.edits) > limit:
                     raise BrokenRule(self.edits[-1].rule, f"does not settle at node {self.edits[-1].node!r}")
                 pending.update(dict.fromkeys(touched))
                 settled = False
+        self._settled_at[task] = len(self.edits)
 
     def _apply_first(self, rules: Iterable[Rule], node: Node) -> list[Node] | None:
         """Returns the nodes to visit again, the most urgent last, or None if no rule fires."""

@@ -7,10 +7,9 @@ a match if anything outside it reads one of its intermediate results.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import permutations
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,9 +22,8 @@ OpKind: TypeAlias = Op | type[Op]
 PatternLike: TypeAlias = "Pattern | float"
 
 
-@dataclass(frozen=True)
-class Match:
-    names: Mapping[str, Any] = field(default_factory=dict)
+class Match(NamedTuple):
+    names: Mapping[str, Any]
     #: The matched nodes that a rewrite would remove, and those that it would leave to other readers.
     consumed: tuple[Node, ...] = ()
     shared: tuple[Node, ...] = ()
@@ -37,7 +35,7 @@ class Match:
         if name is None:
             yield self
         elif name not in self.names:
-            yield replace(self, names={**self.names, name: found})
+            yield self._replace(names={**self.names, name: found})
         elif self.names[name] == found:
             yield self
 
@@ -57,12 +55,22 @@ class Pattern:
         """Every way in which `value` fits, given what is already bound."""
         raise NotImplementedError
 
-    def matches(self, node: Node) -> Iterator[Match]:
-        return (match for match in self.extend(Match(), node.outputs[0]) if match.is_closed(node))
+    def may_fit(self, value: Value) -> bool:
+        """A quick look that binds nothing. Nearly every attempt ends here."""
+        return True
+
+    def matches(self, node: Node) -> Iterable[Match]:
+        if not self.may_fit(value := node.outputs[0]):
+            return ()
+        return (match for match in self.extend(Match({}), value) if match.is_closed(node))
 
     def named(self, name: str) -> Pattern:
         """Also binds the matched value to `name`."""
         return _Named(self, name)
+
+    def where(self, condition: Callable[[Value], object]) -> Pattern:
+        """Only where the matched value meets `condition`."""
+        return _Guarded(self, condition)
 
     def __or__(self, other: Pattern) -> Pattern:
         return _Either(self, other)
@@ -115,7 +123,9 @@ def scaled(scale: float | str, *factors: Pattern) -> Pattern:
 
 
 def is_kind(candidate: Op | None, kind: OpKind) -> bool:
-    return isinstance(candidate, kind) if isinstance(kind, type) else candidate == kind
+    if isinstance(kind, type):
+        return isinstance(candidate, kind)
+    return candidate is kind or (type(candidate) is type(kind) and candidate == kind)
 
 
 def is_close(found: float, wanted: float) -> bool:
@@ -147,23 +157,43 @@ class _Leaf(Pattern):
     def __init__(self, name: str | None, extract: Callable[[Value], object]) -> None:
         self.name, self.extract = name, extract
 
+    def may_fit(self, value: Value) -> bool:
+        return self.extract(value) is not None
+
     def extend(self, match: Match, value: Value) -> Iterator[Match]:
         if (found := self.extract(value)) is not None:
-            yield from replace(match, leaves=(*match.leaves, value)).bind(self.name, found)
+            yield from match._replace(leaves=(*match.leaves, value)).bind(self.name, found)
 
 
 class _Named(Pattern):
     def __init__(self, inner: Pattern, name: str) -> None:
         self.inner, self.name, self.roots = inner, name, inner.roots
 
+    def may_fit(self, value: Value) -> bool:
+        return self.inner.may_fit(value)
+
     def extend(self, match: Match, value: Value) -> Iterator[Match]:
         for bound in match.bind(self.name, value):
             yield from self.inner.extend(bound, value)
 
 
+class _Guarded(Pattern):
+    def __init__(self, inner: Pattern, condition: Callable[[Value], object]) -> None:
+        self.inner, self.condition, self.roots = inner, condition, inner.roots
+
+    def may_fit(self, value: Value) -> bool:
+        return bool(self.condition(value)) and self.inner.may_fit(value)
+
+    def extend(self, match: Match, value: Value) -> Iterator[Match]:
+        return self.inner.extend(match, value) if self.condition(value) else iter(())
+
+
 class _Either(Pattern):
     def __init__(self, *choices: Pattern) -> None:
         self.choices, self.roots = choices, tuple(root for choice in choices for root in choice.roots)
+
+    def may_fit(self, value: Value) -> bool:
+        return any(choice.may_fit(value) for choice in self.choices)
 
     def extend(self, match: Match, value: Value) -> Iterator[Match]:
         for choice in self.choices:
@@ -174,17 +204,29 @@ class _Applied(Pattern):
     def __init__(self, kind: OpKind, operands: Sequence[Pattern], name: str | None, shared: bool) -> None:
         self.kind, self.operands, self.name, self.shared, self.roots = kind, operands, name, shared, (kind,)
 
-    def extend(self, match: Match, value: Value) -> Iterator[Match]:
-        node = value.producer
+    def may_fit(self, value: Value) -> bool:
+        for inputs in self._orders(value.producer):
+            for pattern, operand in zip(self.operands, inputs):
+                if not pattern.may_fit(operand):
+                    break
+            else:
+                return True
+        return False
+
+    def _orders(self, node: Node | None) -> Sequence[Sequence[Value]]:
+        """The orders in which the node's operands may be matched: none, if it is of another kind."""
         if node is None or not is_kind(node.op, self.kind) or len(self.operands) not in (0, len(node.inputs)):
+            return ()
+        commutes = self.operands and isinstance(node.op, Arithmetic) and node.op.commutative
+        return (node.inputs, node.inputs[::-1]) if commutes else (node.inputs,)
+
+    def extend(self, match: Match, value: Value) -> Iterator[Match]:
+        if (node := value.producer) is None or not (orders := self._orders(node)):
             return
-        orders = [node.inputs]
-        if self.operands and isinstance(node.op, Arithmetic) and node.op.commutative:
-            orders.append(node.inputs[::-1])
         if self.shared:
-            match = replace(match, shared=(*match.shared, node))
+            match = match._replace(shared=(*match.shared, node))
         else:
-            match = replace(match, consumed=(*match.consumed, node))
+            match = match._replace(consumed=(*match.consumed, node))
         for bound in match.bind(self.name, node.op):
             for inputs in orders:
                 yield from _extend_all(bound, self.operands, inputs)
@@ -198,6 +240,13 @@ class _Product(Pattern):
     def __init__(self, scale: float | str, factors: Sequence[Pattern]) -> None:
         self.scale, self.factors = scale, factors
 
+    def may_fit(self, value: Value) -> bool:
+        return all(self._may_hold(value, factor, self.MAX_DEPTH) for factor in self.factors)
+
+    def _may_hold(self, value: Value, factor: Pattern, depth: int) -> bool:
+        inner = value.operands if depth and value.op in (mul, div) else ()
+        return factor.may_fit(value) or any(self._may_hold(operand, factor, depth - 1) for operand in inner)
+
     def extend(self, match: Match, value: Value) -> Iterator[Match]:
         if not is_float(value.dtype):
             return
@@ -205,7 +254,7 @@ class _Product(Pattern):
             if len(leaves) != len(self.factors):
                 continue
             if isinstance(self.scale, str) or math.isclose(scale, self.scale, rel_tol=1e-6):
-                grown = replace(match, consumed=match.consumed + nodes)
+                grown = match._replace(consumed=match.consumed + nodes)
                 for bound in grown.bind(self.scale if isinstance(self.scale, str) else None, scale):
                     for order in permutations(leaves):
                         yield from _extend_all(bound, self.factors, order)

@@ -8,5 +8,6 @@ from fusewright.rewrite.driver import Edit
 
 def first_wrong_edit(edits: Sequence[Edit], is_wrong_after: Callable[[int], bool]) -> Edit | None:
     """None if the model is wrong without any edit. It is known to be wrong after the last."""
-    count = bisect_left(range(len(edits)), True, key=is_wrong_after)
-    return edits[count - 1] if count else None
+    if not edits or is_wrong_after(0):
+        return None
+    return edits[bisect_left(range(1, len(edits)), True, key=is_wrong_after)]

@@ -19,6 +19,7 @@ BEFORE_SQUASHING, CONDITION = " before its last activation", " takes its first b
 
 _SQUASHING = ("Sigmoid", "Softmax")
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_OTHER_RANDOM = ("Bernoulli", "Multinomial", "Dropout")
 #: A prime, so that the noise does not repeat along any usual axis.
 _NOISE_LENGTH = 4099
 _OPSET_WITH_RANGE = 11
@@ -75,6 +76,11 @@ class Harness:
             if name not in lost:
                 graph.node.append(helper.make_node("Identity", [name], [label]))
                 graph.output.add(name=label)
+
+
+def may_draw(model: onnx.ModelProto) -> bool:
+    """Whether it has operators that can be random. Most are gone once a harness is fitted."""
+    return any(node.op_type in (*_RANDOM, *_OTHER_RANDOM) for node in all_nodes(model.graph.node))
 
 
 def _squashed(graph: onnx.GraphProto) -> Iterator[tuple[str, str]]:

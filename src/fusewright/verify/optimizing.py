@@ -55,6 +55,9 @@ class Report:
     #: Nodes by ONNX operator, nested graphs included and Constant aside.
     operators_before: dict[str, int]
     operators_after: dict[str, int]
+    #: With external data. None for a model that was in no file.
+    bytes_before: int | None
+    bytes_after: int | None
     #: How often each rule fired.
     rewrites: dict[str, int]
     left_out: list[LeftOut]
@@ -66,12 +69,14 @@ class _Attempt:
     network: Network
     edits: Sequence[Edit]
     operators: dict[str, int]
+    size: int | None
     verdict: Verdict
 
 
 def optimize_file(
     file: OnnxFile, options: Options, checks: Checks, output: Path | None
 ) -> tuple[Network, Report]:
+    size_before = files.size_on_disk(file.model, file.path) if file.path else None
     with ExitStack() as cleanup:
         # The sandbox comes first, so that it starts up while the model is read.
         sandbox = cleanup.enter_context(Sandbox()) if checks.verify or output else None
@@ -84,20 +89,23 @@ def optimize_file(
         def attempt(banned: Sequence[str], edit_count: int | None) -> _Attempt:
             network, rewriter = export.rewritten(banned, edit_count)
             draft = Draft.of(network)
-            operators, verdict = count_operators(draft.model), LoadCheck.UNCHECKED
+            size, verdict = None, LoadCheck.UNCHECKED
             if judge:
                 draft.save(path)
-                verdict = judge.judge(path, options.channels_last)
-            return _Attempt(network, rewriter.edits, operators, verdict)
+                size, verdict = (
+                    files.size_on_disk(draft.model, path),
+                    judge.judge(path, options.channels_last),
+                )
+            return _Attempt(network, rewriter.edits, count_operators(draft.model), size, verdict)
 
         result, left_out = _first_right(attempt)
         if checks.required and result.verdict.status != Status.VERIFIED:
             raise VerificationError(
                 " ".join([f"The model is {result.verdict.status}.", *result.verdict.notes])
             )
-    rewrites = Counter(edit.rule for edit in result.edits)
-    before = count_operators(file.model)
-    return result.network, Report(before, result.operators, dict(rewrites), left_out, result.verdict)
+    operators, sizes = (count_operators(file.model), result.operators), (size_before, result.size)
+    rewrites = dict(Counter(edit.rule for edit in result.edits))
+    return result.network, Report(*operators, *sizes, rewrites, left_out, result.verdict)
 
 
 def _first_right(attempt: Callable[[Sequence[str], int | None], _Attempt]) -> tuple[_Attempt, list[LeftOut]]:
@@ -126,8 +134,9 @@ def _culprit(wrong: _Attempt, attempt: Callable[[int], _Attempt]) -> LeftOut:
         return LeftOut(
             edit.rule, " ".join([f"It is wrong at node {edit.node!r}.", *verdicts[edit.number].notes])
         )
+    problem = "Even with no rewrite, the written model fails its check."
     raise VerificationError(
-        " ".join(["Even with no rewrite, the written model is not the source's equal.", *verdicts[0].notes])
+        " ".join([problem, *verdicts[0].notes, "If you chose an opset, try an older one."])
     )
 
 

@@ -76,7 +76,7 @@ class Probes:
             )
         ]
 
-    def feeds(self, recipes: Sequence[Recipe], sample: Sample | None = None) -> Iterator[Feed]:
+    def feeds(self, recipes: Sequence[Recipe], sample: Sample | None = None, seed: int = 0) -> Iterator[Feed]:
         """One for each recipe, with the inputs in `sample` as they are."""
         given = {name: np.asarray(data) for name, data in (sample or {}).items()}
         if unknown := given.keys() - self._inputs.keys():
@@ -85,7 +85,7 @@ class Probes:
         fixed = bound_sizes(self._graph, shapes)
         for number, recipe in enumerate(recipes):
             bind = Substitution(self._solver.near(self._wishes(recipe), fixed))
-            random, feed = np.random.default_rng([number, recipe.side]), dict(given)
+            random, feed = np.random.default_rng([seed, number, recipe.side]), dict(given)
             for name, value in self._inputs.items():
                 if name not in given and name not in self._optional:
                     shape = shapes.get(name) or [dims.as_number(bind(dim)) for dim in value.shape]

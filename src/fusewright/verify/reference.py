@@ -20,7 +20,7 @@ from fusewright.ops.foreign import Opaque
 from fusewright.ops.window import to_channels_last
 from fusewright.pipeline.sources import open_source, reading
 from fusewright.verify.compare import Distance, MismatchError, distance
-from fusewright.verify.harness import BEFORE_SQUASHING, CONDITION, Harness, Hole
+from fusewright.verify.harness import BEFORE_SQUASHING, CONDITION, Harness, Hole, may_draw
 from fusewright.verify.oracle import OracleError
 from fusewright.verify.probes import FALLBACKS, RECIPES, Feed, Probes, Sample, Shapes
 from fusewright.verify.sandbox import Sandbox
@@ -29,13 +29,17 @@ from fusewright.verify.verdict import Status, Trial, Verdict
 
 #: A distance up to this always passes.
 FLOOR = Distance(error=1e-4, peak=1e-3)
+UNBOUNDED = Distance(np.inf, np.inf)
 #: A larger one passes if it is within this many times what rounding does to the reference itself.
 HEADROOM = 4
 #: Rounding shows at random in a model with steps in it, such as a quantized one, so one draw may miss it.
 MAX_NUDGES = 4
-#: An output of a final Sigmoid or Softmax that stays below this is mostly rounding.
-VANISHING = 1e-3
+#: An output of a final Sigmoid or Softmax that stays below this is judged against this. ONNX Runtime's
+#: Sigmoid is exact to about 1e-7 of 1, not of its result.
+VANISHING = 1e-2
 ENOUGH_CASES = 2
+#: A few numbers may all fall on one side of a bend, so tiny inputs are drawn several times.
+ENOUGH_NUMBERS, MAX_DRAWS = 256, 8
 _REMEDY = "Give real inputs with --input NAME=FILE.npy (samples= in Python), or sizes with --test-shape."
 
 
@@ -68,6 +72,7 @@ class Reference:
     ) -> None:
         """Runs `file`, of which `network` is the reading."""
         self._sandbox, self._harness = sandbox, Harness()
+        self._load_check = LoadCheck(sandbox, file)
         self._cases: list[_Case] = []
         self._notes: list[str] = []
         self._nudges = 0
@@ -84,11 +89,13 @@ class Reference:
         """`channels_last` names the inputs and outputs that `other` has in that layout."""
         if not self._is_loadable:
             return self._agreement([])
+        # The harness takes nodes out, which must load too.
+        if self._is_harnessed and (refusal := self._load_check.judge(other)).status == Status.DIFFERENT:
+            return refusal
         try:
-            if isinstance(other, Path) and not self._is_harnessed:
-                self._sandbox.load(other)  # Parsing a large model is worth avoiding.
-            else:
-                self._load(self._harness.fitted(open_source(other) if isinstance(other, Path) else other))
+            if self._is_harnessed:
+                other = self._harness.fitted(open_source(other) if isinstance(other, Path) else other)
+            self._load(other)
             answers = [self._sandbox.run(_flipped(case.feed, channels_last)) for case in self._cases]
         except OracleError as error:
             return Verdict(Status.DIFFERENT, notes=[str(error)])
@@ -100,7 +107,7 @@ class Reference:
                 return Verdict(Status.DIFFERENT, notes=[f"With inputs of shapes {case.shapes}: {mismatch}"])
         return self._agreement([trial for trial in trials if trial])
 
-    def _load(self, file: OnnxFile) -> None:
+    def _load(self, file: Path | OnnxFile) -> None:
         _load_into(self._sandbox, file)
 
     def _load_around_holes(self, file: OnnxFile, network: Network) -> Network:
@@ -128,6 +135,9 @@ class Reference:
             refusal = f"Nothing tells the shape or the contents of {', '.join(map(repr, missing))}."
         else:
             refusal = self._add_cases(probes.feeds(RECIPES))
+            for seed in range(1, MAX_DRAWS):
+                if 0 < sum(x.size for case in self._cases for x in case.feed.values()) < ENOUGH_NUMBERS:
+                    self._add_cases(probes.feeds(RECIPES, seed=seed))
             for recipe in FALLBACKS:
                 if sum(case.is_telling for case in self._cases) < ENOUGH_CASES:
                     self._add_cases(probes.feeds([recipe]))
@@ -143,12 +153,18 @@ class Reference:
             except OracleError as error:
                 refusal = refusal or str(error)
                 continue
-            conditions = {
-                n.removesuffix(CONDITION): bool(outputs[n]) for n in outputs if n.endswith(CONDITION)
-            }
-            tensors = {n: x for n, x in outputs.items() if not n.endswith(CONDITION)}
-            self._cases.append(_Case(feed, _tensors(tensors), conditions=conditions))
+            taken = {n.removesuffix(CONDITION): bool(x) for n, x in outputs.items() if n.endswith(CONDITION)}
+            self._cases.append(case := _Case(feed, _tensors(outputs), conditions=taken))
+            if may_draw(self._file.model) and self._change(case, feed).error:
+                case.tolerance = UNBOUNDED
         return refusal
+
+    def _change(self, case: _Case, feed: Feed) -> Distance:
+        """How far the loaded model's answer to `feed` is from the case's."""
+        try:
+            return _distance(self._sandbox.run(feed), case.want)
+        except (MismatchError, OracleError):
+            return UNBOUNDED
 
     def _trial(self, case: _Case, got: Mapping[str, Array], channels_last: Collection[str]) -> Trial | None:
         """None if the case cannot tell. Raises `MismatchError` if it tells a difference."""
@@ -172,21 +188,19 @@ class Reference:
         random = np.random.default_rng(self._nudges)
         self._load(nudged_weights(self._file, random))
         for case in self._cases:
-            try:
-                outputs = self._sandbox.run(nudged_inputs(case.feed, random))
-                change = _distance({n: x for n, x in outputs.items() if not n.endswith(CONDITION)}, case.want)
-            except (MismatchError, OracleError):
-                change = Distance(np.inf, np.inf)
+            change = self._change(case, nudged_inputs(case.feed, random))
             case.tolerance = case.tolerance.widened(change, HEADROOM)
         return True
 
     def _agreement(self, trials: list[Trial]) -> Verdict:
         if not trials:
-            unstable = (
-                "Its outputs held no number, or did not repeat when the inputs moved by a rounding error."
-            )
+            unstable = "Its outputs hold no number, are random, or are swamped by rounding errors."
             reasons = [*self._notes, *[unstable] * bool(self._cases), *[_REMEDY] * self._is_loadable]
             return Verdict(Status.NOT_VERIFIED, notes=reasons)
+        worst: dict[str, Trial] = {}
+        for trial in trials:
+            shapes = str(trial.shapes)
+            worst[shapes] = max(trial, worst.get(shapes, trial), key=lambda each: each.error)
         taken = {name: set[bool]() for name in self._cases[0].conditions}
         for name, truth in (item for case in self._cases for item in case.conditions.items()):
             taken[name].add(truth)
@@ -194,7 +208,10 @@ class Reference:
             name: ["then"] * (True in seen) + ["else"] * (False in seen) for name, seen in taken.items()
         }
         return Verdict(
-            Status.PARTLY_VERIFIED if self._notes else Status.VERIFIED, trials, branches, self._notes
+            Status.PARTLY_VERIFIED if self._notes else Status.VERIFIED,
+            list(worst.values()),
+            branches,
+            self._notes,
         )
 
 
@@ -216,9 +233,9 @@ class LoadCheck:
     sandbox: Sandbox
     source: OnnxFile
 
-    def judge(self, path: Path, channels_last: Collection[str] = ()) -> Verdict:
+    def judge(self, other: Path | OnnxFile, channels_last: Collection[str] = ()) -> Verdict:
         try:
-            self.sandbox.load(path)
+            _load_into(self.sandbox, other)
         except OracleError as error:
             with suppress(OracleError):
                 _load_into(self.sandbox, self.source)
@@ -226,8 +243,10 @@ class LoadCheck:
         return self.UNCHECKED
 
 
-def _load_into(sandbox: Sandbox, file: OnnxFile) -> None:
-    if file.path and not file.is_edited:
+def _load_into(sandbox: Sandbox, file: Path | OnnxFile) -> None:
+    if isinstance(file, Path):
+        sandbox.load(file)
+    elif file.path and not file.is_edited:
         sandbox.load(file.path)
     else:
         sandbox.load(file.model.SerializeToString(), file.path and file.path.parent)
@@ -251,13 +270,13 @@ def _flipped(arrays: Mapping[str, Array], names: Collection[str]) -> dict[str, A
 
 
 def _tensors(outputs: Mapping[str, object]) -> dict[str, Array]:
-    """Sequences and maps, as their tensors."""
+    """What is to be compared, with sequences and maps as their tensors."""
     tensors: dict[str, Array] = {}
     for name, output in outputs.items():
         if isinstance(output, list | dict):
             items = output.items() if isinstance(output, dict) else enumerate(output)
             tensors |= _tensors({f"{name}[{key}]": item for key, item in items})
-        elif output is not None:
+        elif output is not None and not name.endswith(CONDITION):
             tensors[name] = np.asarray(output)
     return tensors
 
@@ -266,9 +285,9 @@ def _distance(got: Mapping[str, Array], want: Mapping[str, Array]) -> Distance:
     got, want = _tensors(got), dict(want)
     for inner in [name for name in {*got, *want} if name.endswith(BEFORE_SQUASHING)]:
         outer = inner.removesuffix(BEFORE_SQUASHING)
-        if not all(inner in side and outer in side for side in (got, want)):
+        if inner in want and outer in got and np.all(want.get(outer, 1) < VANISHING):
+            got[outer], want[outer] = got[outer] + VANISHING, want[outer] + VANISHING
+        if inner not in got or inner not in want:
             got.pop(inner, None)
             want.pop(inner, None)
-        elif all(np.all(side[outer] < VANISHING) for side in (got, want)):
-            got[outer], want[outer] = np.zeros_like(got[outer]), np.zeros_like(want[outer])
     return distance(got, want)

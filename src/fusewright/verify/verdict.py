@@ -13,7 +13,7 @@ class Status(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Trial:
-    """One set of inputs on which the two models agree."""
+    """The inputs of one set of shapes on which the two models agree least."""
 
     shapes: dict[str, tuple[int, ...]]
     error: float

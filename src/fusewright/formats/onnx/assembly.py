@@ -8,12 +8,16 @@ import onnx
 from fusewright.formats.onnx.declared import declaration
 from fusewright.formats.onnx.emitter import Emitted, Nested, Tensor
 from fusewright.formats.onnx.scopes import nested_graphs, rename
+from fusewright.ir import Array
 
 
 def assemble(
     proto: onnx.GraphProto, nodes: Sequence[Emitted], inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]
-) -> dict[Tensor, str]:
-    """Returns the name of every tensor. The interface keeps its own, by an Identity where one needs two."""
+) -> list[tuple[str, Array, onnx.GraphProto]]:
+    """Returns each constant with its name and the graph that should hold it.
+
+    The interface keeps its own names, by an Identity where one tensor needs two.
+    """
     names = {tensor: tensor.hint for tensor in inputs}
     input_names, aliases = set(names.values()), []
     for name, tensor in outputs.items():
@@ -21,8 +25,9 @@ def assemble(
             alias = Tensor()
             names[alias] = name
             aliases.append(Emitted(onnx.NodeProto(op_type="Identity"), [tensor], [alias]))
-    _Assembly(names).add_nodes(proto, [*_needed(nodes, set(outputs.values())), *aliases])
-    return names
+    assembly = _Assembly(proto, names)
+    assembly.add_nodes(proto, [*_needed(nodes, set(outputs.values())), *aliases])
+    return [(name, t.array, assembly.homes[t]) for t, name in names.items() if t.array is not None]
 
 
 def _needed(nodes: Sequence[Emitted], wanted: set[Tensor | None]) -> list[Emitted]:
@@ -39,12 +44,16 @@ def _needed(nodes: Sequence[Emitted], wanted: set[Tensor | None]) -> list[Emitte
 
 
 class _Assembly:
-    def __init__(self, names: dict[Tensor, str]) -> None:
-        self._names = names
+    def __init__(self, main: onnx.GraphProto, names: dict[Tensor, str]) -> None:
+        self._main, self._names = main, names
+        #: The one graph that reads each tensor, else the main one. A runtime pays to pass a constant inward.
+        self.homes = dict.fromkeys(names, main)
         self._unique_name, self._unique_node_name = _uniquifier(set(names.values())), _uniquifier(set())
 
     def add_nodes(self, proto: onnx.GraphProto, nodes: Sequence[Emitted]) -> None:
         for emitted in nodes:
+            for tensor in filter(None, (*emitted.inputs, *emitted.captures.values())):
+                self.homes[tensor] = proto if self.homes.get(tensor, proto) is proto else self._main
             node = proto.node.add()
             node.CopyFrom(emitted.proto)
             node.name = self._unique_node_name(node.name or node.op_type)

@@ -4,6 +4,7 @@ import math
 import mmap
 import os
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -84,7 +85,7 @@ class TensorReader:
 
     def _external(self, tensor: TensorProto) -> Array:
         fields = {entry.key: entry.value for entry in tensor.external_data}
-        data = memoryview(self._file(fields["location"]))
+        data = memoryview(file := self._file(fields["location"]))
         offset = int(fields.get("offset", 0))
         length = int(fields.get("length", len(data) - offset))
         if not 0 <= offset <= offset + length <= len(data):
@@ -94,7 +95,11 @@ class TensorReader:
             return numpy_helper.to_array(
                 TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(data))
             )
-        return np.frombuffer(data, dtype, math.prod(tensor.dims)).reshape(tensor.dims)
+        array = np.frombuffer(data, dtype, math.prod(tensor.dims))
+        if length >= mmap.PAGESIZE:  # Once a rewrite has replaced these weights, their pages can go.
+            start = offset - offset % mmap.PAGESIZE
+            weakref.finalize(array, file.madvise, mmap.MADV_DONTNEED, start, length)
+        return array.reshape(tensor.dims)
 
     def _file(self, location: str) -> mmap.mmap:
         if self._model is None:
@@ -133,6 +138,13 @@ def staging(path: Path) -> Iterator[Path]:
                 finished.replace(path.with_name(finished.name))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def size_on_disk(model: onnx.ModelProto, path: Path) -> int:
+    """Of the file and the external data of its main graph."""
+    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+    parts = {path, *(path.parent / entry.value for entry in entries if entry.key == "location")}
+    return sum(part.stat().st_size for part in parts if part.is_file())
 
 
 def store_inline(tensor: TensorProto, array: Array) -> None:

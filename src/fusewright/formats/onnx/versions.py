@@ -43,8 +43,12 @@ class Signature:
     input_types: tuple[frozenset[str], ...]
 
     def accepts(self, position: int, dtype: DType) -> bool:
-        name = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype))
-        return f"tensor({name.lower()})" in self.input_types[min(position, len(self.input_types) - 1)]
+        return _type_name(dtype) in self.input_types[min(position, len(self.input_types) - 1)]
+
+
+@cache
+def _type_name(dtype: DType) -> str:
+    return f"tensor({onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype)).lower()})"
 
 
 def schema_of(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | None:

@@ -37,7 +37,7 @@ class Draft:
         emitter = Emitter(network.opset, network.dialect)
         inputs = [Tensor(value.name, network.defaults.get(value.name)) for value in graph.inputs]
         outputs = emitter.graph(graph, inputs)
-        names = assemble(proto, emitter.emitted, inputs, dict(zip(graph.output_names, outputs)))
+        constants = assemble(proto, emitter.emitted, inputs, dict(zip(graph.output_names, outputs)))
         del model.functions[:]
         model.functions.extend(Functions(network.header.functions).needed_by(proto.node))
         may_lack_import = network.dialect.microsoft and MICROSOFT not in opsets_of(model.opset_import)
@@ -45,12 +45,11 @@ class Draft:
             model.opset_import.extend(opset_imports({MICROSOFT: 1}))
         _declare(proto.input, graph.inputs, (value.name for value in graph.inputs))
         _declare(proto.output, graph.outputs, graph.output_names)
-        weights = [
-            (proto.initializer.add(name=name), t.array) for t, name in names.items() if t.array is not None
-        ]
-        if model.ir_version < 4:
-            for tensor, array in weights:
-                proto.input.add(name=tensor.name, type=declaration(constant(array).type))
+        weights = []
+        for name, array, home in constants:
+            if model.ir_version < 4:  # Every weight had to be listed as an input.
+                (home := proto).input.add(name=name, type=declaration(constant(array).type))
+            weights.append((home.initializer.add(name=name), array))
         return cls(model, weights)
 
     @property

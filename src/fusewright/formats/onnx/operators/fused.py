@@ -1,11 +1,13 @@
 """Fused operators. Where the opset lacks one, it is spelled out in the way that runtimes recognise."""
 
 import math
+from dataclasses import replace
 
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, Written, writes
 from fusewright.ir import Op, Value
 from fusewright.ir.types import F32, working_type
 from fusewright.ops.activations import GELU_TANH_CUBIC, GELU_TANH_SCALE, Gelu, Swish, hard_swish, sigmoid
+from fusewright.ops.attention import merge_heads, split_heads
 from fusewright.ops.elementwise import erf, power, sqrt, tanh
 from fusewright.ops.layers import MultiHeadAttention, ResidualNorm, RotaryEmbedding
 from fusewright.ops.normalization import LayerNorm
@@ -65,8 +67,17 @@ def _scaled(x: Value, scale: Value) -> Value:
 
 
 @writes(MultiHeadAttention)
-def write_attention(emit: Emitter, op: MultiHeadAttention, *operands: Value) -> Tensor:
-    return emit("Attention", *operands, scale=op.scale, q_num_heads=op.heads, kv_num_heads=op.heads)
+def write_attention(emit: Emitter, op: MultiHeadAttention, *operands: Value) -> Written:
+    if emit.has("Attention") or not emit.dialect.microsoft:
+        return emit("Attention", *operands, scale=op.scale, q_num_heads=op.heads, kv_num_heads=op.heads)
+    query, key, value, *masks = operands
+    if op.heads:
+        unused = [None, None] * len(masks)  # A bias of the projections, and a mask of padding.
+        inputs = (query, key, value, *unused, *masks)
+        return emit.microsoft(1, "MultiHeadAttention", *inputs, num_heads=op.heads, scale=op.scale)
+    if not isinstance(heads := query.shape[1], int):
+        raise NoSpelling
+    return split_heads(replace(op, heads=heads)(*map(merge_heads, (query, key, value)), *masks), heads)
 
 
 @writes(RotaryEmbedding)
@@ -76,6 +87,6 @@ def write_rotary_embedding(emit: Emitter, op: RotaryEmbedding, *operands: Value)
 
 @writes(ResidualNorm)
 def write_residual_norm(emit: Emitter, op: ResidualNorm, *operands: Value) -> Written:
-    normal, _, _, total = emit.microsoft(4, "SkipLayerNormalization", *operands, epsilon=op.epsilon)
-    emit.emitted[-1].outputs[1:3] = None, None
-    return normal, total
+    results = emit.microsoft(1 + op.gives_sum, "SkipLayerNormalization", *operands, epsilon=op.epsilon)
+    emit.emitted[-1].outputs[1:1] = [None, None] * op.gives_sum  # The mean and the deviation.
+    return results

@@ -1,0 +1,111 @@
+"""What `fw.optimize` can be asked for."""
+
+import numpy as np
+import onnx
+import pytest
+from ops.reference import TOLERANCE, noise
+from optimize.layers import CONSTANTS, transformer_layer
+from optimize.support import model_in, op_types, optimized, run
+from passes.cases import model_of
+
+import fusewright as fw
+from fusewright.verify.compare import output_error
+
+BLOCK = model_of(
+    "float[N,3,M,6] x",
+    "t = Conv(x, w) u = Mul(t, two) r = Relu(u) y = Softmax<axis=1>(r)",
+    w=noise(4, 3, 1, 3) / 9,
+)
+LAYER = model_of("float[N,M,8] x", transformer_layer(cached=False), **CONSTANTS)
+FUSED = {"LayerNormalization": 17, "Gelu": 20, "Attention": 23}
+
+
+def verified(source, **options):
+    model = fw.optimize(source, require_verified=True, **options)
+    assert not model.report.left_out
+    return model.to_onnx()
+
+
+def shapes_of(interface):
+    return {i.name: [d.dim_param or d.dim_value for d in i.type.tensor_type.shape.dim] for i in interface}
+
+
+@pytest.mark.parametrize("opset", [9, 11, 13, 17, 20, 23])
+def test_an_opset_has_the_fused_operators_that_it_can(opset):
+    written = (
+        optimized(optimized(LAYER, opset=23), opset=opset) if opset > 12 else optimized(LAYER, opset=opset)
+    )
+    assert written.opset_import[0].version == opset
+    assert FUSED.keys() & op_types(written).split() == {
+        name for name, since in FUSED.items() if since <= opset
+    }
+
+
+def test_a_node_of_several_operators_is_kept_if_it_means_the_same():
+    source = model_in(
+        13, "float[N,4] x", "q = QuantizeLinear(x, half) y = DequantizeLinear(q, half) y2 = Hardmax(x)"
+    )
+    assert op_types(optimized(source, opset=21)) == "DequantizeLinear Hardmax QuantizeLinear"
+    assert "Hardmax" not in op_types(optimized(source, opset=12))
+
+
+def test_primitives_and_chosen_operators_are_decomposed():
+    assert op_types(optimized(BLOCK, target="primitives")) == "Conv Div Exp Max Mul ReduceMax ReduceSum Sub"
+    assert op_types(optimized(BLOCK, decompose=["Relu"])) == "Conv Max Softmax"
+
+
+def test_an_allow_list_is_never_fused_beyond():
+    allowed = set(op_types(LAYER).split())
+    assert set(op_types(optimized(LAYER, opset=23, allow=allowed)).split()) <= allowed
+    with pytest.raises(fw.UnsupportedError, match="without Conv"):
+        fw.optimize(BLOCK, verify=False, allow=["Mul", "Relu", "Softmax"])
+
+
+def test_pinned_shapes_are_declared():
+    written = verified(BLOCK, shapes={"x": (2, 3, 5, 6)})
+    assert shapes_of([*written.graph.input, *written.graph.output]) == {"x": [2, 3, 5, 6], "y": [2, 4, 5, 4]}
+    onnx.checker.check_model(written, full_check=True)
+
+
+def test_the_graph_is_cut_at_names():
+    written = verified(BLOCK, inputs=["t"], outputs=["r"])
+    assert (op_types(written), list(written.graph.initializer[0].dims)) == ("Mul Relu", [])
+    assert shapes_of(written.graph.input) == {"t": ["N", 4, "M", 4]}
+    assert [output.name for output in written.graph.output] == ["r"]
+
+
+def test_inputs_and_outputs_turn_channels_last():
+    written, x = verified(BLOCK, channels_last=["x", "y"]), noise(2, 3, 5, 6)
+    assert shapes_of(written.graph.input) == {"x": ["N", "M", 6, 3]}
+    got = run(written, {"x": np.moveaxis(x, 1, -1)})["y"]
+    assert output_error({"y": np.moveaxis(got, -1, 1)}, run(BLOCK, {"x": x})) <= TOLERANCE
+
+
+def test_a_kept_tensor_keeps_its_name_and_value():
+    written = optimized(BLOCK, keep=["t"])
+    assert (written.graph.node[0].output, op_types(written)) == (["t"], op_types(BLOCK))
+
+
+def test_a_pass_or_a_rule_is_skipped():
+    assert "Mul" not in op_types(optimized(BLOCK))
+    for name in ("fold_affine", "affine_after_conv"):
+        assert "Mul" in op_types(optimized(BLOCK, skip=[name]))
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"target": "gpu"}, "no target 'gpu'"),
+        ({"opset": 3}, "cannot write opset 3"),
+        ({"skip": ["fold"]}, "'fold' is not a pass"),
+        ({"add": ["simplify"]}, "not an optional pass"),
+        ({"decompose": ["relu"]}, "not an ONNX operator"),
+        ({"keep": ["z"]}, "no tensor 'z'"),
+        ({"channels_last": ["t"]}, "cannot make 't' channels-last"),
+        ({"shapes": {"x": (1, 2)}}, "cannot pin input 'x'"),
+        ({"rules": [print]}, "each of the rules"),
+    ],
+)
+def test_mistakes_are_named(options, complaint):
+    with pytest.raises(fw.InputError, match=complaint):
+        fw.optimize(BLOCK, verify=False, **options)
