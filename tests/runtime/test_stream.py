@@ -32,7 +32,7 @@ def test_a_cache_grows_in_place_from_empty(decoder):
         past = want.pop("ycache")
         assert output_error(stream.run({"tokens": tokens}), want) < 1e-5
         np.testing.assert_array_equal(stream.state["past"], past)
-        stores.add(stream._held["store of past"].shape[2])
+        stores.add(*(store.shape[2] for store in stream._stores.values()))
     assert len(stores) == 3
 
 

@@ -51,6 +51,7 @@ class HostFunction:
         defined = self._op.defined_sizes([declared for declared, _ in tensors], [x for _, x in tensors])
         for declared, x in tensors:
             expected = map_dims(declared, Substitution(defined | known))
-            if x.shape != expected.shape:
+            # A loop that never runs cannot tell the size of its rows, and nothing is read of them.
+            if x.shape != expected.shape and not x.shape[:1] == expected.shape[:1] == (0,):
                 raise InputError(f"{self._label} gave shape {list(x.shape)}, but is declared {expected}")
         return results, [defined.get(symbol, 0) for symbol in self._op.defines]

@@ -33,7 +33,9 @@ class Engine:
             raise InputError(f"threads must be None or a number from 1 to {MAX_THREADS}, not {threads!r}")
         self.inputs, self.outputs = blueprint.inputs, blueprint.outputs
         self.threads = int(threads or min(available_processors(), MAX_THREADS))
-        self._blueprint, self._seed = blueprint, seed
+        self._blueprint = blueprint
+        #: All programs draw from it, so that none repeats what another has drawn.
+        self._seeded = None if seed is None else np.random.default_rng(seed)
         self._names = {spec.name for spec in self.inputs}
         self._variants: dict[Hashable, Executable] = {}
         self._building = threading.Lock()
@@ -61,10 +63,7 @@ class Engine:
                 raise InputError(f"cannot carry {output!r} to {name!r}: map outputs to distinct inputs")
         pairs = tuple(carry.items())
         return Stream(
-            self.inputs,
-            self._blueprint.optional,
-            carry,
-            lambda given, exact: self._variant(given, pairs, exact_places=exact),
+            self._blueprint, carry, lambda given, exact: self._variant(given, pairs, exact_places=exact)
         )
 
     def profile(self, inputs: Mapping[str, Any], repeat: int = 20) -> list[StepProfile]:
@@ -114,7 +113,7 @@ class Engine:
         if (executable := self._variants.get(variant.key)) is None:
             with self._building:
                 if (executable := self._variants.get(variant.key)) is None:
-                    executable = Executable(self._blueprint.build(variant), self.threads, self._seed)
+                    executable = Executable(self._blueprint.build(variant), self.threads, self._seeded)
                     kept = [*self._variants.items(), (variant.key, executable)][-MAX_VARIANTS:]
                     self._variants = dict(kept)
         return executable

@@ -1,5 +1,7 @@
 """A program that is loaded and ready to run, from any number of threads."""
 
+from __future__ import annotations
+
 import math
 import os
 import time
@@ -23,7 +25,7 @@ LARGE_ARENA = 256 << 20
 
 
 class Executable:
-    def __init__(self, program: Program, threads: int, seed: int | None = None) -> None:
+    def __init__(self, program: Program, threads: int, seeded: np.random.Generator | None = None) -> None:
         self.program, self._threads = program, threads
         self._code, self._pool = MachineCode(program.objects), ThreadPool.shared(program.support)
         self._template = template = program.linked_template(self._code.address, address_of(program.weights))
@@ -37,7 +39,7 @@ class Executable:
         ]
         self._specs = {port.spec.name: port.spec for port in program.inputs}
         self._draws = any("RandomKey" in step.operators for step in program.steps)
-        self._seeded = None if seed is None else np.random.default_rng(seed)
+        self._seeded = seeded
         self._is_plain = (
             program.shapes_follow_inputs
             and not program.host_steps

@@ -1,16 +1,18 @@
 """State that is carried from call to call: a recurrent network's, or a decoder's keys and values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from fusewright.errors import InputError
+from fusewright.runtime.blueprint import Blueprint
 from fusewright.runtime.call import Array, NotFinite, UnmetSize
 from fusewright.runtime.executable import Executable
 from fusewright.runtime.inputs import as_tensor, bind_sizes, check_names
 from fusewright.runtime.interface import TensorSpec
-from fusewright.runtime.program import Growth
+from fusewright.runtime.program import Growth, Program
 
 #: The positions that a growing state has room for at first.
 FIRST_ROOM = 256
@@ -24,74 +26,83 @@ class Stream:
 
     def __init__(
         self,
-        inputs: Sequence[TensorSpec],
-        optional: frozenset[str],
+        blueprint: Blueprint,
         carry: Mapping[str, str],
         executable_for: Callable[[Mapping[str, Any], bool], Executable],
     ) -> None:
         self._carry, self._executable_for = dict(carry), executable_for
-        self._specs = {spec.name: spec for spec in inputs}
-        self._required = [spec for spec in inputs if spec.name not in carry.values()]
-        self._allowed = optional.union(carry.values())
-        #: The program's own inputs that the stream supplies.
-        self._held: dict[str, Any] = {}
-        self._growths: Mapping[str, Growth] = {}
+        self._specs, self._decisive = {spec.name: spec for spec in blueprint.inputs}, blueprint.decisive
+        self._required = [spec for spec in blueprint.inputs if spec.name not in carry.values()]
+        self._allowed = blueprint.optional.union(carry.values())
+        self._state: dict[str, Any] = {}
+        #: The arrays with room to spare of which the state that grows in place is a view.
+        self._stores: dict[Growth, Array] = {}
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the outputs that are not carried.
 
-        A carried input may be given, which sets it. Until then it is zeros, or empty where it grows.
+        A carried input may be given, which sets it. Until then it has the value that the model stores for
+        it, or else is zeros, or empty where it grows.
         """
         check_names(inputs, self._required, self._allowed)
-        executable = self._executable_for({**self._held, **inputs}, False)
-        self._growths = executable.program.growths
-        held = dict(self._held)
-        for name in self._carry.values():
-            if name in inputs or name not in held:
-                held |= self._holding(name, inputs[name] if name in inputs else self._initial(name, inputs))
-        outputs = self._run(executable, inputs, held)
-        self._held = held | {name: outputs.pop(output) for output, name in self._carry.items()}
+        given = {**self._state, **inputs}
+        unset = [name for name in self._carry.values() if name not in given and name in self._specs]
+        given |= {name: self._initial(name, inputs, None) for name in unset if name in self._decisive}
+        executable = self._executable_for(given, False)
+        growths = executable.program.growths
+        given |= {name: self._initial(name, inputs, growths.get(name)) for name in unset if name not in given}
+
+        # Each call may need another program, so the state is kept in a form that none of them decides.
+        in_place = {name: growth for name, growth in growths.items() if growth.store}
+        ports, stores = dict(given), {}
+        for name, growth in in_place.items():
+            if name in inputs or (store := self._stores.get(growth)) is None:
+                given[name] = value = _checked(given[name], name, executable.program)
+                store = _with_room(value, growth.axis, value.shape[growth.axis] + FIRST_ROOM)
+            ports[name], stores[growth] = np.empty((*given[name].shape, 0), store.dtype), store
+        outputs = self._run(executable, given, ports, stores)
+        state = {name: outputs.pop(output) for output, name in self._carry.items()}
+        for name, growth in in_place.items():
+            state[name] = stores[growth][tuple(map(slice, state[name].shape[:-1]))]
+        self._state, self._stores = state, stores
         return outputs
 
     @property
     def state(self) -> dict[str, Any]:
         """A copy of each carried input, as the next call would get it."""
-        state = {name: self._held[name] for name in self._carry.values() if name in self._held}
-        for name, growth in self._growths.items():
-            if growth.store and name in state:
-                state[name] = self._held[growth.store][tuple(map(slice, state[name].shape[:-1]))]
-        return {name: value.copy() for name, value in state.items()}
+        return deepcopy(self._state)
 
     def reset(self) -> None:
-        self._held = {}
+        self._state, self._stores = {}, {}
 
-    def _run(self, executable: Executable, inputs: Mapping[str, Any], held: dict[str, Any]) -> dict[str, Any]:
-        """The program checks that each store has room before it writes anything."""
+    def _run(
+        self,
+        executable: Executable,
+        given: Mapping[str, Any],
+        ports: Mapping[str, Any],
+        stores: dict[Growth, Array],
+    ) -> dict[str, Any]:
+        """Enlarges `stores` as needed. The program checks that each has room before it writes anything."""
         while True:
             try:
-                return executable.run({**inputs, **held})
+                return executable.run({**ports, **{growth.store: store for growth, store in stores.items()}})
             except NotFinite:
-                executable = self._executable_for({**held, **inputs}, True)
+                executable = self._executable_for(given, True)
             except UnmetSize as unmet:
-                stores = (growth for growth in self._growths.values() if growth.store)
-                full = [g for g in stores if held[g.store].shape[g.axis] == unmet.sizes[0] < unmet.sizes[1]]
+                room, needed = unmet.sizes
+                full = [
+                    growth for growth, store in stores.items() if store.shape[growth.axis] == room < needed
+                ]
                 if not full or "(Append)" not in str(unmet):
                     raise
-                held |= {g.store: _with_room(held[g.store], g.axis, 2 * unmet.sizes[1]) for g in full}
+                stores |= {growth: _with_room(stores[growth], growth.axis, 2 * needed) for growth in full}
 
-    def _holding(self, name: str, value: Any) -> dict[str, Any]:
-        spec = self._specs.get(name)
-        value = as_tensor(value, spec).copy() if spec and spec.is_tensor else value
-        if not (growth := self._growths.get(name)) or not growth.store:
-            return {name: value}
-        bind_sizes([self._specs[name]], [value.shape])
-        store = _with_room(value, growth.axis, value.shape[growth.axis] + FIRST_ROOM)
-        return {name: np.empty((*value.shape, 0), value.dtype), growth.store: store}
-
-    def _initial(self, name: str, inputs: Mapping[str, Any]) -> Array:
+    def _initial(self, name: str, inputs: Mapping[str, Any], growth: Growth | None) -> Array:
         """A size that no other input shares is taken to be 1."""
-        spec = self._specs.get(name)
-        if spec is None or not spec.is_tensor:
+        spec = self._specs[name]
+        # Whether a size grows is seen in the program, which cannot be chosen before its shape is.
+        is_open = name in self._decisive and not all(isinstance(dim, int) for dim in spec.shape)
+        if is_open or not spec.is_tensor:
             raise InputError(
                 f"give input {name!r} in the first call: the model does not say what shape it has"
             )
@@ -100,9 +111,18 @@ class Stream:
             label: size for s in given for label, size in zip(s.shape, as_tensor(inputs[s.name], s).shape)
         }
         shape = [dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in spec.shape]
-        if name in self._growths:
-            shape[self._growths[name].axis] = 0
+        if growth:
+            shape[growth.axis] = 0
         return np.zeros(shape, spec.dtype)
+
+
+def _checked(value: Any, name: str, program: Program) -> Array:
+    """The value for an input that grows in place. The program only sees its store, and its shape."""
+    port = next(port.spec for port in program.inputs if port.spec.name == name)
+    spec = TensorSpec(name, port.dtype, port.shape[:-1])
+    array = as_tensor(value, spec)
+    bind_sizes([spec], [array.shape])
+    return array
 
 
 def _with_room(array: Array, axis: int, room: int) -> Array:

@@ -70,6 +70,8 @@ def _conformed(value: Any, result: TensorType) -> Any:
     if result == UNKNOWN:
         return np.asarray(value) if isinstance(value, np.generic) else value
     array = np.asarray(value).astype(result.dtype, copy=False)
+    if array.shape == (0,) and result.rank > 1:  # Of rows that a loop never made, only the type is known.
+        array = array.reshape(0, *(dim if isinstance(dim, int) else 0 for dim in result.shape[1:]))
     sizes = zip(array.shape, result.shape)
     if array.ndim != result.rank or any(isinstance(dim, int) and dim != size for size, dim in sizes):
         raise ValueError(f"it gives the shape {list(array.shape)}, where the model says {result}")
