@@ -53,6 +53,17 @@ def test_weights_that_arrive_at_run_time_over_one_channel(isa):
     check(last, normal(1, 4, 5, 1), normal(12, 1, 3, 3), isa=isa)
 
 
+def test_padding_of_a_convolution_whose_channels_are_dynamic(isa):
+    arrays = [[normal(1, 3, 3, channels), normal(5, channels, 3, 3)] for channels in (20, 3000)]
+    check(Conv(THREE_BY_THREE, True, 1), *arrays[0], isa=isa, dynamic=["---c", "-c--"], also=arrays[1:])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_sum_keeps_its_later_terms(axis, isa):
+    x = np.full((2**19, 16) if axis == 0 else (1, 2**23), 0.1, F32)
+    check(Reduce((axis,), "Mean"), x, isa=isa, dynamic=True)
+
+
 def test_layer_norm_is_stable_far_from_zero(isa):
     x = np.array([[30000, 30001, 30002, 30003]], F32)
     y = build(graph_of(lambda x: LayerNorm((1,), 1e-5)(x, constant(1, F32)), x), isa).run(feed([x]))["y0"]

@@ -9,7 +9,7 @@ from typer import Option
 
 import fusewright as fw
 from fusewright.cli import options
-from fusewright.cli.text import shape_text
+from fusewright.cli.text import printable, shape_text
 from fusewright.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def _report(model: fw.Model, engine: fw.Engine) -> dict[str, object]:
         "outputs": [described(spec) for spec in model.outputs],
         "operators": dict(model.operators().most_common()),
         "rewrites": dict(engine.rewrites),
+        "notes": list(engine.notes),
         "isa": engine.isa,
         "steps": [asdict(step) for step in engine.steps],
     }
@@ -72,3 +73,5 @@ def _print_engine(engine: fw.Engine) -> None:
         ["step", "kind", "operators", "detail", "kernel"],
         ([step.name, step.kind, " ".join(step.operators), step.detail, step.kernel] for step in engine.steps),
     )
+    for note in engine.notes:
+        print(printable(note))

@@ -10,6 +10,7 @@ from fusewright.cpu.kernels.contraction import contraction
 from fusewright.cpu.kernels.kernel import Launch, Options
 from fusewright.cpu.kernels.mapreduce import map_reduce
 from fusewright.cpu.kernels.sequential import whole
+from fusewright.cpu.kernels.transposition import swapped_axes, transposition
 from fusewright.cpu.kernels.window import window
 from fusewright.cpu.kernels.winograd import choose_winograd, winograd
 from fusewright.cpu.llvm import compile_object
@@ -69,6 +70,8 @@ class Library:
                 launch = attention(step, options)
             case Window():
                 launch = window(step, options)
+            case None if axes := swapped_axes(step, options):
+                launch = transposition(step, *axes, options)
             case _:
                 launch = map_reduce(step, options)
         return replace(launch, bytes=step.traffic)

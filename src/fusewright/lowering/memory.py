@@ -72,8 +72,11 @@ class View:
             *map(dims.symbols_of, (self.buffer.size, self.offset, *self.shape, *self.strides))
         )
 
-    def within(self, memory: Array) -> Array:
-        """This view of `memory`, the elements of its buffer. Every dimension must be a number."""
+    @property
+    def constant(self) -> Array:
+        """What this view of a constant holds. Every dimension must be a number."""
+        memory = self.buffer.data
+        assert memory is not None
         shape, strides = (tuple(map(dims.as_number, sizes)) for sizes in (self.shape, self.strides))
         if 0 in shape:
             return np.empty(shape, memory.dtype)

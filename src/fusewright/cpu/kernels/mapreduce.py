@@ -1,6 +1,6 @@
 """Any region without a core: elementwise work, gathers, pads and copies, around any number of reductions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial, reduce
 
@@ -17,6 +17,8 @@ from fusewright.ops.reduction import identity
 CHUNK = 2048
 #: Independent chains hide the latency of a reduction's additions, or of a long function.
 STREAMS = 4
+#: A long sum adds this many terms at a time to a sum of their own, or it would lose the later ones.
+RUN = 256
 
 
 def map_reduce(region: Region, options: Options) -> Launch:
@@ -120,33 +122,45 @@ class _MapReduce:
         k, dtype, across = self.k, register_type(total.dtype), self.vector in self.reduced
         combine = partial(scalars.apply, k, total.combine, dtype)
         neutral = k.constant(identity(total.combine, dtype), dtype, self.width if self.vector else 1)
-        sums = [k.variable(neutral) for _ in range(self.streams if across else len(points))]
-        for group in self._pass(points, self.streams):
-            for point, value, variable in zip(group, self.terms.values(total.term, group), sums):
+        sums, runs = (
+            [k.variable(neutral) for _ in range(self.streams if across else len(points))] for _ in range(2)
+        )
+
+        def end_run() -> None:
+            for whole, run in zip(sums, runs):
+                whole.value, run.value = combine(whole.value, run.value), neutral
+
+        for group in self._pass(points, self.streams, end_run):
+            for point, value, run in zip(group, self.terms.values(total.term, group), runs):
                 is_partial = across and point.lanes.used is not None
-                variable.value = combine(
-                    variable.value, select(point.lanes.mask(k), value, neutral) if is_partial else value
+                run.value = combine(
+                    run.value, select(point.lanes.mask(k), value, neutral) if is_partial else value
                 )
-        values = [variable.value for variable in sums]
+        values = [whole.value for whole in sums]
         for point, value in zip(points, [reduce(combine, values).across(combine)] if across else values):
             point.values[total] = value
 
-    def _pass(self, points: Sequence[Point], unroll: int) -> Iterator[list[Point]]:
+    def _pass(
+        self, points: Sequence[Point], unroll: int, end_run: Callable[[], None] = lambda: None
+    ) -> Iterator[list[Point]]:
         """Emits the body of a `for` over it within loops over the reduced axes."""
-        k, coordinates = self.k, {}
+        k = self.k
+        # Axes of size 1 are left out, so there may be none.
+        *outer, inner = sorted(self.reduced, key=lambda axis: axis is self.vector) or [Axis(1, -1)]
+        run = RUN * unroll * self.width if inner is self.vector else RUN
+        size = inner.size if isinstance(inner.size, int) and inner.size <= 1 else k.argument(inner.size)
         with ExitStack() as loops:
-            for axis in self.reduced:
-                if axis is not self.vector:
-                    coordinates[axis.inner] = loops.enter_context(k.loop(0, k.size(axis.size)))
-            if self.vector is None or self.vector not in self.reduced:
-                yield [
-                    Point({**p.coordinates, **coordinates}, p.axis, p.lanes, dict(p.values)) for p in points
-                ]
-                return
-            (p,), axis = points, self.vector
-            for starts, lanes in strips(k, k.size(axis.size), axis.size, self.width, unroll):
-                places = ({**p.coordinates, **coordinates, axis.inner: start} for start in starts)
-                yield [Point(place, axis.inner, lanes, dict(p.values)) for place in places]
+            fixed = {axis.inner: loops.enter_context(k.loop(0, k.size(axis.size))) for axis in outer}
+            first = 0 if dims.provably_le(inner.size, run) else loops.enter_context(k.loop(0, size, run))
+            count = minimum(size - first, run)
+            if inner is self.vector:
+                for starts, lanes in strips(k, count, inner.size, self.width, unroll):
+                    places = (fixed | {inner.inner: first + start} for start in starts)
+                    yield [points[0].moved(place, inner.inner, lanes) for place in places]
+            else:
+                with k.loop(first, first + count) as index:
+                    yield [p.moved(fixed | {inner.inner: index}, p.axis, p.lanes) for p in points]
+            end_run()
 
 
 def _varies(root: Term, axis: int) -> bool:

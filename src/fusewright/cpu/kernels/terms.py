@@ -30,6 +30,10 @@ class Point:
     #: The terms that are known here: at first, only what the generator has computed itself.
     values: dict[Term, Val] = field(default_factory=dict)
 
+    def moved(self, coordinates: Mapping[int, Int], axis: int | None, lanes: Lanes) -> Point:
+        """A point within a reduction, where what is known here still holds."""
+        return Point({**self.coordinates, **coordinates}, axis, lanes, dict(self.values))
+
 
 class Operand:
     """A view, as a kernel's arguments."""

@@ -14,8 +14,11 @@ from fusewright.ir.types import I64
 
 #: Each row's address takes a general register.
 MAX_ROWS = 8
+MAX_VECTORS = 8
 #: Multiply-adds and loads that a core starts each cycle, and the cycles that a multiply-add takes.
 FMA_RATE, LOAD_RATE, FMA_LATENCY = 2, 2, 4
+#: An epilogue is written out for each sum of a tile if that takes no more instructions than this.
+MAX_UNROLLED = 130
 #: How many vectors should go through an epilogue together.
 SIDE_BY_SIDE = 4
 
@@ -32,11 +35,11 @@ class TileShape:
         return max(self.rows * self.vectors / FMA_RATE, loads / LOAD_RATE, FMA_LATENCY) + loads / 16
 
 
-def choose_tile(isa: Isa, rows: int, vectors: int, max_vectors: int = 8) -> TileShape:
+def choose_tile(isa: Isa, rows: int, vectors: int, max_vectors: int = MAX_VECTORS) -> TileShape:
     """The shape that covers `rows` by `vectors` in the fewest cycles."""
     shapes = [
         TileShape(r, v)
-        for v in range(1, max(min(max_vectors, vectors), 1) + 1)
+        for v in range(1, max(min(max_vectors, MAX_VECTORS, vectors), 1) + 1)
         for r in range(1, max(min(MAX_ROWS, rows), 1) + 1)
         if r * v + min(r, v) + 1 <= isa.registers
     ]

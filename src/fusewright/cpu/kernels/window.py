@@ -10,11 +10,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from fusewright.cpu.kernels import scalars
-from fusewright.cpu.kernels.contraction import MAX_UNROLLED
 from fusewright.cpu.kernels.kernel import Kernel, Launch, Options, Vectors, even_pieces
 from fusewright.cpu.kernels.packing import pack_panels
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
-from fusewright.cpu.kernels.tile import FMA_RATE, Tile, TileShape
+from fusewright.cpu.kernels.tile import FMA_RATE, MAX_UNROLLED, Tile, TileShape
 from fusewright.cpu.kernels.weights import is_packable, weights_in_order
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, fma, maximum, minimum
 from fusewright.cpu.lang.memory import register_type
@@ -47,8 +46,8 @@ class _Window:
         if core.weights:
             view = weights_in_order(core)
             self.packed = is_packable(view)
-            if view.buffer.data is not None and self.packed:
-                view = pack_panels(view.within(view.buffer.data), self.channels, 1)
+            if self.packed:
+                view = pack_panels(view.constant, self.channels, 1)
             self.weights = Operand(k, view)
 
     def generate(self) -> Launch:

@@ -158,9 +158,7 @@ class _Winograd:
 
     def _packed_weights(self) -> View:
         """As `[group, point, panel, channel, lane]`."""
-        view = _kernel_view(self.core)
-        assert view.buffer.data is not None
-        kernel = view.within(view.buffer.data)
+        kernel = _kernel_view(self.core).constant
         count = self.groups * self.group_panels * self.shape.vectors
         columns = vector_columns(kernel.shape[-1], self.columns, count).reshape(
             self.groups, self.group_panels, -1

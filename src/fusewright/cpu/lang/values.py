@@ -10,7 +10,7 @@ import numpy as np
 
 from fusewright.cpu.lang.code import Code
 from fusewright.ir import DType
-from fusewright.ir.types import BOOL, F32, I64
+from fusewright.ir.types import BOOL, F32, I64, value_range
 from fusewright.ops.elementwise import integer_stage
 
 Num: TypeAlias = "Val | float"
@@ -208,11 +208,7 @@ class Val:
         if dtype == BOOL:
             return self.differs(0)
         if self.is_float and dtype.kind != "f":
-            stage = integer_stage(dtype)
-            saturate = f"@llvm.fpto{'si' if stage.kind == 'i' else 'ui'}.sat"
-            return self.derive(f"call {llvm_type(stage, self.lanes)} {saturate}({self})", dtype=stage).astype(
-                dtype
-            )
+            return self._saturated(integer_stage(dtype)).astype(dtype)
         if self.is_float:
             opcode = "fpext" if widens else "fptrunc"
         elif dtype.kind == "f":
@@ -222,6 +218,14 @@ class Val:
         else:
             opcode = "bitcast" if target == self.type else "trunc"
         return self.derive(f"{opcode} {self} to {target}", dtype=dtype)
+
+    def _saturated(self, dtype: DType) -> Val:
+        """LLVM's own saturating conversion goes lane by lane."""
+        low, high = value_range(dtype)
+        bounded = select(self.differs(self), 0.0, maximum(self, float(low)))
+        opcode = "fptosi" if dtype.kind == "i" else "fptoui"
+        converted = bounded.derive(f"{opcode} {bounded} to {llvm_type(dtype, self.lanes)}", dtype=dtype)
+        return select(self >= float(high), high, converted)
 
 
 def unify(*operands: Num) -> list[Val]:
