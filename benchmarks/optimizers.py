@@ -1,5 +1,6 @@
 """`python -m benchmarks.optimizers [NAME...]`: `fusewright optimize` beside other ONNX-to-ONNX optimizers."""
 
+import importlib.metadata
 import os
 import statistics
 import subprocess
@@ -29,6 +30,8 @@ from fusewright.cli.display import print_json, print_table
 from fusewright.verify.optimizing import count_operators
 
 REQUIREMENTS = ["onnxslim==0.1.99", "onnxsim==0.8.1", "onnxscript==0.7.2", "onnxruntime"]
+#: Some releases take most of a second to import, so all tools get the one that we have.
+REQUIREMENTS += [f"ml_dtypes=={importlib.metadata.version('ml_dtypes')}"]
 ONNXSCRIPT = """
 import sys, onnx_ir, onnxscript.optimizer
 onnx_ir.save(onnxscript.optimizer.optimize(onnx_ir.load(sys.argv[1])), sys.argv[2])
@@ -39,6 +42,7 @@ PEERS = {"onnxslim": ["-m", "onnxslim"], "onnxsim": ["-m", "onnxsim"], "onnxscri
 OURS = {
     "default": [],
     "no-verify": ["--no-verify"],
+    "opset 21": ["--opset", "21"],
     "opset 23": ["--opset", "23"],
     "onnxruntime": ["--target", "onnxruntime"],
 }
@@ -128,7 +132,7 @@ def geometric_means(models: Mapping[str, Results]) -> dict[str, float]:
     ratios: dict[str, list[float]] = {}
     for results in models.values():
         peers = [results[peer] for peer in PEERS if peer in results]
-        newest = results.get("opset 23", results["default"])  # Some models do not load in that opset.
+        newest = results.get("opset 23") or results["opset 21"]  # Random operators need the older one.
         found = {
             "nodes, over the best peer's": results["default"].nodes / min(peer.nodes for peer in peers),
             "nodes at opset 23, over the best peer's": newest.nodes / min(p.nodes for p in peers),

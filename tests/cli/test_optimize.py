@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import onnx
+import pytest
 
 
 def test_optimize_prints_a_table_and_what_it_checked(fusewright):
@@ -28,6 +29,8 @@ def test_verify_fails_on_a_difference(fusewright):
     assert (status, out.split(".")[0]) == (1, "Different")
 
 
-def test_a_place_that_cannot_be_written_is_named(fusewright):
-    status, _, err = fusewright("optimize model.onnx missing/out.onnx")
-    assert (status, "cannot write missing/out.onnx" in err) == (1, True)
+@pytest.mark.parametrize("place", ["missing/out.onnx", "folder"])
+def test_a_place_that_cannot_be_written_is_named(fusewright, place):
+    Path("folder").mkdir()
+    status, _, err = fusewright(f"optimize model.onnx {place}")
+    assert (status, f"cannot write {place}" in err) == (1, True)

@@ -93,6 +93,7 @@ CASES = {
         no("reshape_of_filled", "a row", ROWS, "s = Shape(x) e = Expand(b, s) y = Unsqueeze(e, i2)"),
         yes("broadcast_instead_of_expand", "a full operand", ROWS,
             "s = Shape(x) e = Expand(b, s) y = Mul(x, e)", "Mul"),
+        no("broadcast_instead_of_expand", "PRelu", "float[N,1] x", "e = Expand(x, i4) y = PRelu(e, b)"),
         no("broadcast_instead_of_expand", "a thin one", "float[N,1,4] x",
             "e = Expand(x, wide) y = Mul(e, x)"),
     ],

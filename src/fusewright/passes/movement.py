@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from fusewright.ir import Node, Shape, Value, constant, dims
 from fusewright.ir.types import I64
-from fusewright.ops.elementwise import Elementwise
+from fusewright.ops.elementwise import Arithmetic, Elementwise, Where
 from fusewright.ops.indexing import Gather
 from fusewright.ops.movement import (
     Concat,
@@ -112,8 +112,10 @@ def reshape_of_filled(root: Value, x: Value) -> Proposal:
 def broadcast_instead_of_expand(node: Node, root: Value) -> Proposal:
     sources = [value.operands[0] if isinstance(value.op, Expand) else value for value in node.inputs]
     result = node.op(*sources)
+    # Others, such as PRelu, take their shape from their first operand.
+    broadcasts = isinstance(node.op, Arithmetic | Where) and result.shape == root.shape
     is_filled = all(value.scalar is not None for value in sources)
-    return expand(result, root.shape) if result.shape == root.shape or is_filled else None
+    return expand(result, root.shape) if broadcasts or is_filled else None
 
 
 @split_slices.sweep

@@ -127,6 +127,8 @@ class Reference:
 
     def _collect(self, probes: Probes, samples: Sequence[Sample]) -> None:
         for number, sample in enumerate(samples, 1):
+            if not isinstance(sample, Mapping):
+                raise InputError("samples must be a list of dictionaries, each from input names to arrays")
             if missing := probes.missing(sample):
                 raise InputError(f"sample {number} lacks {', '.join(map(repr, missing))}")
             if refusal := self._add_cases(probes.feeds(RECIPES[:1], sample)):

@@ -131,6 +131,8 @@ def staging(path: Path) -> Iterator[Path]:
     Files that are written beside the draft go along, ahead of it.
     """
     try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is not a regular file")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fusewright-") as folder:
             draft = Path(folder, path.name)
             yield draft
