@@ -9,7 +9,7 @@ from fusewright.ir import constant
 from fusewright.ir.types import BF16, F16, F32, F64, I32, I64
 from fusewright.ops import activations as act
 from fusewright.ops import elementwise as ew
-from fusewright.ops.convolution import Conv
+from fusewright.ops.convolution import Conv, ConvTranspose
 from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.matmul import matmul
 from fusewright.ops.movement import Span, concat, reshape, sliced, transpose
@@ -62,6 +62,19 @@ def test_padding_of_a_convolution_whose_channels_are_dynamic(isa):
 def test_a_long_sum_keeps_its_later_terms(axis, isa):
     x = np.full((2**19, 16) if axis == 0 else (1, 2**23), 0.1, F32)
     check(Reduce((axis,), "Mean"), x, isa=isa, dynamic=True)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation"), [(3, 2, 1), (1, 2, 1), (2, 1, 2), (3, 4, 2), (4, 2, 1)]
+)
+def test_an_infinity_stays_within_the_window_of_a_transposed_convolution(size, stride, dilation, isa):
+    x, weights = normal(1, 2, 5), constant(np.abs(normal(2, 3, size)))
+    x[0, 0, 2] = np.inf
+    op = ConvTranspose((Slide(size, stride, dilation),), False, 1, (0,))
+    y = build(graph_of(lambda x: op(x, weights), x), isa).run(feed([x]))["y0"]
+    assert np.flatnonzero(~np.isfinite(y[0, 0])).tolist() == [
+        2 * stride + tap * dilation for tap in range(size)
+    ]
 
 
 def test_layer_norm_is_stable_far_from_zero(isa):

@@ -1,26 +1,32 @@
 """Convolution and its transpose. Weights keep ONNX's order of axes in either layout."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import mul
+from typing import TypeVar
 
 import numpy as np
 
 from fusewright.ir import Array, Dim, Require, TensorType, Value, constant, dims
+from fusewright.ops.arrays import pad_axis
 from fusewright.ops.composite import Composite
 from fusewright.ops.matmul import matmul, summable
 from fusewright.ops.movement import (
     Span,
     along,
+    concat,
     expand,
+    move_axis,
     narrow,
-    replace_at,
     reshape,
     sliced,
     transpose,
     unsqueeze,
 )
-from fusewright.ops.padding import Pad
 from fusewright.ops.window import Slide, Windowed, to_channels_first, to_channels_last
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -94,18 +100,17 @@ class ConvTranspose(Convolution, Composite):
         return x.with_shape(self.join_shape(batch, filters, positions))
 
     def decompose(self, x: Value, weights: Value, bias: Value | None = None) -> Value:
-        """One channels-last convolution computes all phases of the stride, which are then interleaved."""
+        """The positions of each phase of the stride are a convolution with some of the taps."""
         if not self.channels_last:
             x = transpose(x, to_channels_last(x.rank))
-        taps = self._taps_by_phase(weights)
-        if bias:
-            bias = reshape(bias, (self.groups, 1, weights.shape[1]))
-        fits_matmul = self.groups == 1 and all(slide.extent <= slide.stride for slide in self.slides)
-        # Its columns are one line of a window, which must be enough to fill a vector.
-        fits_matmul &= len(self.slides) == 1 or not dims.provably_le(
-            weights.shape[1] * self.slides[-1].stride, 4
-        )
-        y = (self._by_matmul if fits_matmul else self._by_convolution)(x, taps, bias)
+        if any(slide.size % slide.stride or slide.dilation > 1 for slide in self.slides):
+            y = self._phase_by_phase(x, weights, bias, ())
+        elif self._suits_matmul(weights):
+            y = self._by_matmul(x, weights, bias)
+        else:
+            y = self._all_phases_at_once(x, weights, bias)
+        # The result has an axis for the position and one for the phase in each direction.
+        y = reshape(y, (y.shape[0], *map(mul, y.shape[1:-1:2], y.shape[2:-1:2]), y.shape[-1]))
         for axis, size in enumerate(x.shape[1:-1]):
             y = self._cropped(y, axis, size, bias)
         return y if self.channels_last else transpose(y, to_channels_first(y.rank))
@@ -124,68 +129,79 @@ class ConvTranspose(Convolution, Composite):
         )
         return before, full - before - after
 
-    def _taps_by_phase(self, weights: Value) -> Value:
-        """The weights as `[input channel, output channel, tap, phase, tap, phase, …]`, taps reversed."""
-        for number, slide in reversed(list(enumerate(self.slides))):
-            axis, taps = number + 2, math.ceil(slide.extent / slide.stride)
-            spread = _zero_padded(unsqueeze(weights, axis + 1), axis + 1, 0, slide.dilation - 1)
-            weights = reshape(spread, replace_at(weights.shape, axis, slide.size * slide.dilation))
-            weights = _zero_padded(weights, axis, 0, taps * slide.stride - slide.size * slide.dilation)
-            weights = reshape(weights, replace_at(weights.shape, axis, taps, slide.stride))
-            weights = sliced(weights, {axis: Span(step=-1)})
-        return weights
+    def _suits_matmul(self, weights: Value) -> bool:
+        """The windows do not overlap, and a line of one is enough columns to fill a vector."""
+        is_narrow = len(self.slides) > 1 and dims.provably_le(weights.shape[1] * self.slides[-1].stride, 4)
+        return self.groups == 1 and not is_narrow and all(s.size == s.stride for s in self.slides)
 
-    def _by_matmul(self, x: Value, taps: Value, bias: Value | None) -> Value:
-        """Windows that do not overlap: a batched product whose result is already in the right order."""
-        batch, *space, channels = x.shape
-        *outer, inner = (slide.stride for slide in self.slides)
-        filters = taps.shape[1]
-        matrices = transpose(taps, (*range(2, taps.rank - 2), 0, *range(taps.rank - 2, taps.rank), 1))
-        matrices = reshape(
-            matrices, (*(n for stride in outer for n in (1, stride)), channels, inner * filters)
-        )
-        y = matmul(
-            reshape(x, (batch, *(n for size in space[:-1] for n in (size, 1)), space[-1], channels)), matrices
-        )
+    def _by_matmul(self, x: Value, weights: Value, bias: Value | None) -> Value:
+        """A batched product, whose result is already in the right order."""
+        (batch, *space, channels), (_, filters, *outer, inner) = x.shape, weights.shape
+        matrices = transpose(weights, (*range(2, weights.rank - 1), 0, weights.rank - 1, 1))
+        matrices = reshape(matrices, (*_pairs([1] * len(outer), outer), channels, inner * filters))
+        rows = reshape(x, (batch, *_pairs(space[:-1], [1] * len(outer)), space[-1], channels))
+        y = matmul(rows, matrices)
         if bias:
-            y += reshape(expand(bias, (1, inner, filters)), (inner * filters,))
-        return reshape(y, (batch, *(size * slide.stride for size, slide in zip(space, self.slides)), filters))
+            y += reshape(expand(bias, (inner, filters)), (inner * filters,))
+        return reshape(y, (*y.shape[:-1], inner, filters))
 
-    def _by_convolution(self, x: Value, taps: Value, bias: Value | None) -> Value:
-        count, strides = len(self.slides), [slide.stride for slide in self.slides]
-        depth, filters, phases = dims.floordiv(taps.shape[0], self.groups), taps.shape[1], math.prod(strides)
-        kernel = [math.ceil(slide.extent / slide.stride) for slide in self.slides]
-        grouped = reshape(taps, (self.groups, depth, *taps.shape[1:]))
-        grouped = transpose(grouped, (0, *range(4, grouped.rank, 2), 2, 1, *range(3, grouped.rank, 2)))
-        parameters = [reshape(grouped, (self.groups * phases * filters, depth, *kernel))]
+    def _all_phases_at_once(self, x: Value, weights: Value, bias: Value | None) -> Value:
+        """Every phase has as many taps, so all are filters of one convolution."""
+        count, filters = len(self.slides), weights.shape[1]
+        kernel, strides = zip(*((slide.size // slide.stride, slide.stride) for slide in self.slides))
+        taps = reshape(weights, (*weights.shape[:2], *_pairs(kernel, strides)))
+        taps = transpose(taps, (0, *range(3, taps.rank, 2), 1, *range(2, taps.rank, 2)))
+        taps = reshape(taps, (weights.shape[0], math.prod(strides) * filters, *kernel))
         if bias:
-            parameters.append(along(expand(bias, (self.groups, phases, filters)), 0, 1))
-        slides = tuple(Slide(size, pads=(size - 1, size - 1)) for size in kernel)
-        y = Conv(slides, channels_last=True, groups=self.groups)(x, *parameters)
-        batch, *space, _ = y.shape
-        y = reshape(y, (batch, *space, self.groups, *strides, filters))
-        interleaved = (axis for n in range(count) for axis in (1 + n, count + 2 + n))
-        y = transpose(y, (0, *interleaved, count + 1, y.rank - 1))
-        return reshape(
-            y, (batch, *(size * stride for size, stride in zip(space, strides)), self.groups * filters)
-        )
+            each = expand(
+                reshape(bias, (self.groups, 1, filters)), (self.groups, math.prod(strides), filters)
+            )
+            bias = along(each, 0, 1)
+        y = self._convolve(x, taps, bias, [Slide(size, pads=(size - 1, size - 1)) for size in kernel])
+        y = reshape(y, (*y.shape[:-1], self.groups, *strides, filters))
+        y = transpose(y, (0, *_pairs(range(1, count + 1), range(count + 2, y.rank)), count + 1, y.rank - 1))
+        return reshape(y, (*y.shape[:-2], self.groups * filters))
+
+    def _phase_by_phase(
+        self, x: Value, weights: Value, bias: Value | None, chosen: tuple[Slide, ...]
+    ) -> Value:
+        """Filling up the shorter phases with zero weights would waste work, and spread an infinity as NaN."""
+        axis = len(chosen)
+        if axis == len(self.slides):
+            return unsqueeze(self._convolve(x, weights, bias, chosen), *range(2, 2 * axis + 1, 2))
+        slide, phases = self.slides[axis], {}
+        common, last = math.gcd(slide.stride, slide.dilation), (slide.extent - 1) // slide.stride
+        for first in range(min(slide.stride // common, slide.size)):
+            taps = range(first, slide.size, slide.stride // common)
+            nearest, furthest = (tap * slide.dilation // slide.stride for tap in (taps[0], taps[-1]))
+            reading = Slide(len(taps), 1, slide.dilation // common, (furthest, last - nearest))
+            picked = sliced(weights, {axis + 2: Span(first, None, taps.step)})
+            phases[first * slide.dilation % slide.stride] = self._phase_by_phase(
+                x, picked, bias, (*chosen, reading)
+            )
+        untouched = expand(bias or constant(0, x.dtype), phases[0].shape)
+        return concat([phases.get(phase, untouched) for phase in range(slide.stride)], 2 * axis + 2)
+
+    def _convolve(self, x: Value, taps: Value, bias: Value | None, slides: Sequence[Slide]) -> Value:
+        """`taps` are laid out like the weights, and are mirrored here."""
+        channels, filters, *kernel = taps.shape
+        depth = dims.floordiv(channels, self.groups)
+        mirrored = sliced(taps, dict.fromkeys(range(2, taps.rank), Span(step=-1)))
+        grouped = move_axis(reshape(mirrored, (self.groups, depth, filters, *kernel)), 1, 2)
+        weights = reshape(grouped, (self.groups * filters, depth, *kernel))
+        return Conv(tuple(slides), True, self.groups)(x, weights, *[bias] if bias else [])
 
     def _cropped(self, y: Value, axis: int, size: Dim, bias: Value | None) -> Value:
         start, wanted = self._crop(axis, size)
         before, after = dims.maximum(-start, 0), dims.maximum(start + wanted - y.shape[axis + 1], 0)
         if (before, after) != (0, 0):
             # No input reaches these positions, so they hold the bias alone.
-            untouched = _zero_padded(
-                expand(constant(0, y.dtype), (y.shape[axis + 1],)), 0, before, after, fill=1
-            )
-            y = _zero_padded(y, axis + 1, before, after)
+            untouched = pad_axis(expand(constant(0, y.dtype), (y.shape[axis + 1],)), 0, before, after, fill=1)
+            y = pad_axis(y, axis + 1, before, after)
             if bias:
                 y += along(untouched, axis + 1, y.rank) * along(bias, 0, 1)
         return narrow(y, axis + 1, start + before, wanted)
 
 
-def _zero_padded(x: Value, axis: int, before: Dim, after: Dim, fill: int = 0) -> Value:
-    if (before, after) == (0, 0):
-        return x
-    none: tuple[Dim, ...] = (0,) * x.rank
-    return Pad(replace_at(none, axis, before), replace_at(none, axis, after))(x, constant(fill, x.dtype))
+def _pairs(firsts: Iterable[T], seconds: Iterable[T]) -> list[T]:
+    return [item for pair in zip(firsts, seconds) for item in pair]
