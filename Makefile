@@ -2,7 +2,7 @@ PYTHON ?= python3
 MODELS ?= ocr_rec
 BIN := .venv/bin
 
-.PHONY: bench check
+.PHONY: bench check docs
 
 # Times real models beside ONNX Runtime and OpenVINO, as in: make bench MODELS="ocr_det resnet50"
 bench: .venv/installed-bench
@@ -15,6 +15,11 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
+
+# Writes the two pages that are generated.
+docs: .venv/installed-dev
+	$(BIN)/fusewright passes --markdown > docs/passes.md
+	PYTHONPATH=tests $(BIN)/python -m runtime.operators_page > docs/operators.md
 
 # Installs the package with one of its extras, and again whenever the requirements change.
 .venv/installed-%: pyproject.toml | $(BIN)/python
