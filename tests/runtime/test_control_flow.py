@@ -201,3 +201,16 @@ def test_recurrent_layers_with_lengths_and_initial_states(cell, gates, direction
     agreeing(
         model, *((normal(max(b), len(b), 5), np.int32(b), normal(ways, len(b), hidden)) for b in batches)
     )
+
+
+@pytest.mark.parametrize("length", [-1, 4])
+def test_a_length_outside_the_sequence_is_an_error(length):
+    model = model_of(
+        "float[T,B,5] x, int32[B] lengths",
+        'y = RNN<hidden_size = 3>(x, w, r, "", lengths)',
+        w=normal(1, 3, 5),
+        r=normal(1, 3, 3),
+    )
+    engine = agreeing(model, (normal(3, 2, 5), np.int32([0, 3])))
+    with pytest.raises(fw.InputError, match="out of range"):
+        engine.run(named(model, (normal(3, 2, 5), np.int32([2, length]))))

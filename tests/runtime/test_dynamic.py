@@ -109,6 +109,12 @@ def test_fused_operands_broadcast_or_not_as_each_run_decides(body):
     agreeing(model, *((normal(*a), normal(*b, seed=1)) for a, b in product(shapes, shapes)))
 
 
+def test_a_size_that_is_nested_as_deeply_as_the_graph_is_long():
+    crops = " ".join(f"a{n + 1} = Slice(a{n}, second, last, first)" for n in range(120))
+    model = model_of("float[N] a0", f"{crops} y = Neg(a120)", first=FIRST, second=SECOND, last=LAST)
+    agreeing(model, [normal(300)], [normal(7)])
+
+
 def test_an_input_decides_the_axes():
     model = model_of("float[N,M] x, int64[K] axes", "s = ReduceSum<keepdims = 0>(x, axes) y = Exp(s)")
     engine = agreeing(model, *product(MATRICES[:2], ([0], [-1], [0, 1])))
@@ -255,6 +261,20 @@ def test_attention_in_other_types(name):
     assert "Attention" in agreeing(model, *runs).steps[-1].operators
 
 
+def test_a_norm_in_half_precision_neither_overflows_nor_loses_its_epsilon():
+    model = model_of(
+        "float16[N,4] x", "y = LayerNormalization<epsilon = 1e-12>(x, scale)", scale=np.ones(4, np.float16)
+    )
+    agreeing(model, [np.float16([[300, -300, 1, 2], [5, 5, 5, 5]])])
+
+
+def test_declared_shapes_size_no_buffer():
+    model = model_of("float[None] a, float[None] b", "c = Concat<axis = 0>(a, b) y = Exp(c)")
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("c", onnx.TensorProto.FLOAT, [2]))
+    a, b = normal(300), normal(5)
+    assert_same(fw.compile(model).run({"a": a, "b": b}), {"y": np.exp(np.concatenate([a, b]))})
+
+
 def test_winograd_with_epilogues_writes_into_a_concatenation():
     model = model_of(
         "float[N,32,H,W] x, float[M,32,1,1] gate",
@@ -291,6 +311,9 @@ TRAPS = {
     "an operand that is no bias": "c = Conv(image, w) a = Add(c, v) r = Relu(a) y = Add(r, image)",
     "a bias that enlarges a product": "c = Unsqueeze(v, last) p = MatMul(x, c) y = Add(p, v)",
     "a transpose of batch axes": "t = Transpose<perm = [0, 2, 1, 3]>(image) y = MatMul(t, image)",
+    "a norm over another axis": """m = ReduceMean(image, second) d = Sub(image, m) s = Mul(d, d)
+        a = ReduceMean(s, second) e = Add(a, half) r = Sqrt(e) n = Div(d, r) y = Mul(n, v)""",
+    "a look-alike of GELU": "d = Div(x, two) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)",
     "attention over another axis": "s = MatMul(image, image) p = Softmax<axis = 2>(s) y = MatMul(p, image)",
     "attention with hidden rows": """s = MatMul(image, image) m = Add(s, hidden) p = Softmax(m)
         y = MatMul(p, image)""",
@@ -309,6 +332,7 @@ TRAP_CONSTANTS = {
     "zeros": np.zeros((2, 1, 4), np.float32),
     "pairs": np.array([-1, 2]),
     "keep": np.array([0, -1]),
+    "second": SECOND,
     "last": LAST,
     "start": np.array([-99]),
     "border": np.array([0, 0, 1, 1] * 2),

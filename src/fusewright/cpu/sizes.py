@@ -67,9 +67,9 @@ class Sizes:
         return a.equals(b) | a.equals(1) | b.equals(1)
 
     def _atom(self, atom: Atom) -> Val:
-        if atom not in self._known:
-            self._known[atom] = (
-                self._variables[atom].value if isinstance(atom, Symbol) else self._applied(atom)
+        for inner in dims.atoms_within(atom, self._known):
+            self._known[inner] = (
+                self._variables[inner].value if isinstance(inner, Symbol) else self._applied(inner)
             )
         return self._known[atom]  # type: ignore[no-any-return]
 

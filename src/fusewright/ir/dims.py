@@ -10,14 +10,18 @@ import enum
 import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cached_property
+from hashlib import blake2b
 from itertools import count
 from operator import attrgetter
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 Bounds: TypeAlias = tuple[float, float]
+
+#: The most characters in which a function of dimensions is spelled out.
+MAX_SPELLING = 400
 
 # Atoms sort by a hash that does not vary between processes, and by age where two hashes are equal.
 _AGES = count()
@@ -58,11 +62,18 @@ class Applied:
         self.bounds = _function_bounds(function, bounds(left), bounds(right))
         self._hash = hash((int(function), left, right))
         self.sort_key = self._hash, next(_AGES)
+        # Operands may be nested deeply, and shared ones can double the spelling at each level.
+        self._text = self._spelled()
+        if len(self._text) > MAX_SPELLING:
+            self._text = f"size_{blake2b(self._text.encode(), digest_size=8).hexdigest()}"
 
     def __hash__(self) -> int:
         return self._hash
 
     def __repr__(self) -> str:
+        return self._text
+
+    def _spelled(self) -> str:
         if self.function in (Function.FLOORDIV, Function.MOD):
             left, right = (f"({d})" if _is_compound(d) else f"{d}" for d in (self.left, self.right))
             return f"{left}{'//' if self.function is Function.FLOORDIV else '%'}{right}"
@@ -315,6 +326,21 @@ FUNCTIONS: Mapping[Function, Callable[[Dim, Dim], Dim]] = {
 }
 
 
+def atoms_within(atom: Atom, known: Container[object]) -> Iterator[Atom]:
+    """Those that are not `known`, each after its operands. They may nest as deeply as a graph is long."""
+    seen: set[Atom] = set()
+    pending = [(atom, False)]
+    while pending:
+        atom, is_ready = pending.pop()
+        if is_ready:
+            yield atom
+        elif atom not in known and atom not in seen:
+            seen.add(atom)
+            pending.append((atom, True))
+            terms = terms_of(atom.left) + terms_of(atom.right) if isinstance(atom, Applied) else ()
+            pending += ((operand, False) for monomial, _ in terms for operand in monomial)
+
+
 class Substitution:
     """Replaces symbols, and simplifies the result. Shared subexpressions are visited once."""
 
@@ -332,10 +358,11 @@ class Substitution:
         return sum(product(map(self._atom, monomial)) * coefficient for monomial, coefficient in dim.terms)
 
     def _atom(self, atom: Atom) -> Dim:
-        if atom not in self._known:
-            if isinstance(atom, Symbol):
-                return of_atom(atom)
-            self._known[atom] = FUNCTIONS[atom.function](self(atom.left), self(atom.right))
+        if isinstance(atom, Symbol):
+            return self._known[atom] if atom in self._known else of_atom(atom)
+        for inner in atoms_within(atom, self._known):
+            if isinstance(inner, Applied):
+                self._known[inner] = FUNCTIONS[inner.function](self(inner.left), self(inner.right))
         return self._known[atom]
 
 
@@ -343,7 +370,8 @@ _INTERNED: WeakValueDictionary[tuple[Any, ...], Applied] = WeakValueDictionary()
 
 
 def _applied(function: Function, left: Dim, right: Dim) -> Dim:
-    atom = _INTERNED.setdefault((function, left, right), Applied(function, left, right))
+    key = function, left, right
+    atom = _INTERNED.get(key) or _INTERNED.setdefault(key, Applied(*key))
     low, high = atom.bounds
     return int(low) if low == high else of_atom(atom)
 

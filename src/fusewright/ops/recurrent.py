@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from fusewright.ir import Value, constant
+from fusewright.ir import Dim, Value, constant
 from fusewright.ir.types import I64
 from fusewright.ops.activations import clip
 from fusewright.ops.arrays import added, chunks, flip, take
 from fusewright.ops.control import scan
 from fusewright.ops.elementwise import cast, where
+from fusewright.ops.indexing import Gather
 from fusewright.ops.matmul import matmul
 from fusewright.ops.movement import narrow, squeeze, transpose, unsqueeze
 from fusewright.ops.nesting import Fragment
+from fusewright.ops.sizes import Iota, sizes
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Recurrence:
         self, projected: Value, state: Sequence[Value], weights: Sequence[Value], lengths: Value | None
     ) -> tuple[Value, Sequence[Value]]:
         """The output of every step and the last state. `projected` is `[steps, batch, gates · hidden]`."""
-        count, limits = projected.shape[0], [unsqueeze(cast(lengths, I64), 1)] if lengths else []
+        count = projected.shape[0]
+        limits = [unsqueeze(_at_most(cast(lengths, I64), count), 1)] if lengths else []
         if count == 1:
             *state, output = self._step(constant(0, I64), squeeze(projected, 0), state, weights, limits)
             outputs = unsqueeze(output, 0)
@@ -123,6 +126,11 @@ class Recurrence:
             *(where(is_running, new, old) for new, old in zip(after, state)),
             where(is_running, after[0], 0),
         ]
+
+
+def _at_most(lengths: Value, count: Dim) -> Value:
+    """`lengths` again. Each is looked up among the legal ones, so that any other fails the run."""
+    return Gather(0)(Iota(count + 1, 0, 1)(), where(lengths < 0, sizes(count + 1), lengths))
 
 
 def project(x: Value, weights: Value) -> Value:
