@@ -1,6 +1,6 @@
 """Builds small ONNX models, and runs models as the engine does, but in NumPy."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import onnx
@@ -120,7 +120,8 @@ def run(network, inputs):
     Decomposition(strict=not opaque_nodes(network)).run(Rewriter(graph))
     for node in graph.nodes():
         if isinstance(node.op, Opaque):
-            node.op = HostStep(**vars(node.op), function=host_function(node.op))
+            attributes = {field.name: getattr(node.op, field.name) for field in fields(node.op)}
+            node.op = HostStep(**attributes, function=host_function(node.op))
     return evaluate(graph, {**network.defaults, **inputs})
 
 
