@@ -182,7 +182,7 @@ class Entry:
                 slot = len(self.slot_bytes) - 1
                 self._grow(slot, self._context[Context.THREADS] * self._sizes(size))
                 self._context[word] = self._context[slot_word(slot) + Slot.ADDRESS]
-            case Address(buffer=buffer, offset=int(offset)) if buffer.data is not None:
+            case Address(buffer=buffer, offset=int(offset)) if buffer.is_constant:
                 self.image.point_at(word, buffer, offset)
             case Address():
                 self._context[word] = self._address(argument)
@@ -193,7 +193,7 @@ class Entry:
 
     def _address(self, address: Address) -> Val:
         buffer = address.buffer
-        if buffer.data is None:
+        if not buffer.is_constant:
             word = self._centred.get(buffer, slot_word(self._slots[buffer]) + Slot.ADDRESS)
         else:
             self.image.point_at(word := self.image.add_words([0]), buffer)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import numpy.typing as npt
@@ -10,6 +11,9 @@ from fusewright.cpu.kernels.kernel import CACHE_LINE
 from fusewright.lowering.memory import Buffer
 from fusewright.runtime.abi import Status
 from fusewright.runtime.pages import allocate_pages
+
+#: Writing weights is mostly waiting for fresh pages, which threads can do side by side.
+WRITERS = 4
 
 
 class Image:
@@ -33,16 +37,28 @@ class Image:
 
     def point_at(self, word: int, constant: Buffer, offset: int = 0) -> None:
         """Weights lie in the order of first use, so that prefetching past the end of one fetches the next."""
-        assert constant.data is not None
         if constant not in self._offsets:
             self._offsets[constant] = self._weight_bytes
-            self._weight_bytes += -(-max(constant.data.nbytes, 1) // CACHE_LINE) * CACHE_LINE
+            self._weight_bytes += -(-max(_bytes_in(constant), 1) // CACHE_LINE) * CACHE_LINE
         self.words[word] = self._offsets[constant] + offset * constant.dtype.itemsize
         self.weight_words.append(word)
 
     def weights(self) -> npt.NDArray[np.uint8]:
         memory = allocate_pages(self._weight_bytes)
-        for buffer, offset in self._offsets.items():
-            assert buffer.data is not None
-            memory[offset : offset + buffer.data.nbytes].view(buffer.dtype)[:] = buffer.data
+
+        def write(constant: Buffer, offset: int) -> None:
+            place = memory[offset : offset + _bytes_in(constant)].view(constant.dtype)
+            if constant.fill:
+                constant.fill(place)
+            else:
+                place[:] = constant.data
+
+        with ThreadPoolExecutor(WRITERS) as writers:
+            list(writers.map(write, self._offsets, self._offsets.values()))
         return memory
+
+
+def _bytes_in(constant: Buffer) -> int:
+    assert constant.is_constant
+    assert isinstance(constant.size, int)
+    return constant.size * constant.dtype.itemsize

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from operator import mul
@@ -18,6 +19,12 @@ class Buffer:
     size: Dim
     #: The elements of a constant, as a vector.
     data: Array | None = None
+    #: In place of `data`, writes a constant's elements where they will stay, which spares a copy.
+    fill: Callable[[Array], None] | None = None
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None or self.fill is not None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Lays out constant weights in the order in which a kernel reads them."""
 
+import math
+
 import numpy as np
 
 from fusewright.cpu.kernels.kernel import Vectors
@@ -19,11 +21,13 @@ def pack_panels(weights: Array, vectors: Vectors, per_panel: int, leading: int =
     """From `[*batch, *depth, column]` to `[*batch, panel, *depth, lane]`; `leading` axes are batch."""
     size, panel = weights.shape[-1], per_panel * vectors.width
     panels, whole = -(-size // panel), size // panel
-    packed = np.empty((*weights.shape[:leading], panels, *weights.shape[leading:-1], panel), weights.dtype)
-    by_column = np.moveaxis(packed, leading, -2)
-    by_column[..., :whole, :] = weights[..., : whole * panel].reshape(*weights.shape[:-1], whole, panel)
-    if whole < panels:
-        by_column[..., whole, :] = weights[
-            ..., vector_columns(size, vectors, panels * per_panel).ravel()[whole * panel :]
-        ]
-    return View.of(Buffer(packed.dtype, packed.size, packed.reshape(-1)), packed.shape)
+    shape = (*weights.shape[:leading], panels, *weights.shape[leading:-1], panel)
+    last_columns = vector_columns(size, vectors, panels * per_panel).ravel()[whole * panel :]
+
+    def fill(packed: Array) -> None:
+        by_column = np.moveaxis(packed.reshape(shape), leading, -2)
+        by_column[..., :whole, :] = weights[..., : whole * panel].reshape(*weights.shape[:-1], whole, panel)
+        if whole < panels:
+            by_column[..., whole, :] = weights[..., last_columns]
+
+    return View.of(Buffer(weights.dtype, math.prod(shape), fill=fill), shape)
