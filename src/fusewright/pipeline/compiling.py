@@ -12,8 +12,8 @@ from fusewright.cpu.hosts import HostCallable
 from fusewright.cpu.isa import ISAS
 from fusewright.errors import UnsupportedError
 from fusewright.formats.network import Network
-from fusewright.formats.onnx import files
 from fusewright.formats.onnx.external import external_files
+from fusewright.formats.onnx.in_place import parse_in_place
 from fusewright.formats.onnx.reader import read_onnx
 from fusewright.ir import Graph, Op
 from fusewright.ops.foreign import Opaque
@@ -29,9 +29,9 @@ class ParsedModel:
     """The bytes of a model, understood no further than the cache asks."""
 
     def __init__(self, data: bytes, path: Path | None, shapes: Shapes, isa: str) -> None:
-        self._path, self._shapes, self._isa = path, shapes, isa
+        self._data, self._path, self._shapes, self._isa = data, path, shapes, isa
         with reading(path):
-            self._model = files.parse(data)
+            self._model = parse_in_place(data)
 
     @property
     def external_files(self) -> list[str]:
@@ -40,8 +40,8 @@ class ParsedModel:
     @cached_property
     def blueprint(self) -> Blueprint:
         with reading(self._path):
-            network = read_onnx(self._model, self._path)
-        self._model = onnx.ModelProto()  # The graph has copies of the weights.
+            network = read_onnx(self._model, self._path, own_bytes=self._data)
+        self._model, self._data = onnx.ModelProto(), b""  # The graph holds what it needs of them.
         return blueprint_of(network, self._shapes, self._isa)
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import onnx
 
+from fusewright.formats.onnx.files import OWN_BYTES
+
 #: The fields that lead to tensors, in any kind of message.
 _PATHS = {
     *("graph", "functions", "node", "attribute", "attribute_proto", "g", "graphs"),
@@ -16,7 +18,7 @@ _PATHS = {
 def external_files(model: onnx.ModelProto) -> list[str]:
     """As the model spells them, whether or not a run would reach the tensor."""
     entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
-    return sorted({str(entry.value) for entry in entries if entry.key == "location"})
+    return sorted({str(entry.value) for entry in entries if entry.key == "location"} - {OWN_BYTES})
 
 
 def _tensors(message: Any) -> Iterator[onnx.TensorProto]:

@@ -23,6 +23,8 @@ MAX_INLINE_BYTES = 1900 << 20
 #: Tensors smaller than this stay in the model file, where other tools can read shapes from them.
 MIN_EXTERNAL_BYTES = 1024
 EXTERNAL_ALIGNMENT = 4096
+#: The location of data that lies in the bytes that the model was parsed from. No file has this name.
+OWN_BYTES = "\0"
 
 
 class Corrupt(ModelError):
@@ -52,9 +54,9 @@ def dtype_of(element_type: int) -> DType:
 class TensorReader:
     """Decodes tensors. External data is mapped, not read, and only from within the model's folder."""
 
-    def __init__(self, model: Path | None) -> None:
+    def __init__(self, model: Path | None, own_bytes: bytes = b"") -> None:
         self._model = model
-        self._files: dict[str, mmap.mmap] = {}
+        self._files: dict[str, mmap.mmap | bytes] = {OWN_BYTES: own_bytes}
 
     def __call__(self, tensor: TensorProto) -> Array:
         try:
@@ -96,15 +98,16 @@ class TensorReader:
                 TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(data))
             )
         array = np.frombuffer(data, dtype, math.prod(tensor.dims))
-        if length >= mmap.PAGESIZE:  # Once a rewrite has replaced these weights, their pages can go.
+        # Once a rewrite has replaced these weights, their pages can go.
+        if isinstance(file, mmap.mmap) and length >= mmap.PAGESIZE:
             start = offset - offset % mmap.PAGESIZE
             weakref.finalize(array, file.madvise, mmap.MADV_DONTNEED, start, length)
         return array.reshape(tensor.dims)
 
-    def _file(self, location: str) -> mmap.mmap:
-        if self._model is None:
-            raise ValueError(f"it is stored in {location!r}; load the model by its path")
+    def _file(self, location: str) -> mmap.mmap | bytes:
         if location not in self._files:
+            if self._model is None:
+                raise ValueError(f"it is stored in {location!r}; load the model by its path")
             # The name must stay inside. A link may lead out, as in the Hugging Face cache, but only to
             # the folder that the model's own file leads to.
             folder = self._model.parent.resolve()
@@ -160,12 +163,14 @@ def store_external(tensor: TensorProto, array: Array, file: IO[bytes], location:
     file.write(bytes(-file.tell() % EXTERNAL_ALIGNMENT))
     offset = file.tell()
     file.write(numpy_helper.from_array(array).raw_data if _is_packed(array.dtype) else _bytes_of(array))
-    tensor.data_type, tensor.data_location = (
-        helper.np_dtype_to_tensor_dtype(array.dtype),
-        TensorProto.EXTERNAL,
-    )
+    tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
     tensor.dims.extend(array.shape)
-    for key, value in {"location": location, "offset": offset, "length": file.tell() - offset}.items():
+    point_at(tensor, location, offset, file.tell() - offset)
+
+
+def point_at(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
         tensor.external_data.add(key=key, value=str(value))
 
 

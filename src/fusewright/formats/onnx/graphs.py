@@ -29,8 +29,10 @@ MAX_SPECIALISATIONS = 5
 class ModelFile:
     """With `specialise`, what follows an If whose branches differ in rank is read once for each branch."""
 
-    def __init__(self, model: onnx.ModelProto, path: Path | None, *, specialise: bool) -> None:
-        self.tensors, self.functions = TensorReader(path), Functions(model.functions)
+    def __init__(
+        self, model: onnx.ModelProto, path: Path | None, *, specialise: bool, own_bytes: bytes = b""
+    ) -> None:
+        self.tensors, self.functions = TensorReader(path, own_bytes), Functions(model.functions)
         self._levels = MAX_SPECIALISATIONS if specialise else 0
 
     def read(

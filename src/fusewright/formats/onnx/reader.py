@@ -29,10 +29,12 @@ def read_onnx(
     values: Mapping[str, Array] | None = None,
     *,
     specialise: bool = False,
+    own_bytes: bytes = b"",
 ) -> Network:
     """`types` replaces the declared types of some inputs, and `values` makes others constants.
 
     `specialise` understands an If whose branches differ in rank, at the price of a larger graph.
+    `own_bytes` are those that `parse_in_place` was given.
     """
     check_names(model)
     opsets = opsets_of(model.opset_import)
@@ -43,7 +45,7 @@ def read_onnx(
         )
     if not model.graph.output:
         raise ModelError("it has no outputs")
-    file = ModelFile(model, path, specialise=specialise)
+    file = ModelFile(model, path, specialise=specialise, own_bytes=own_bytes)
     declared = {info.name: info.type for info in model.graph.input}
     defaults = file.tensors.of_graph(model.graph, declared.__contains__)
     # Before IR version 4, every weight had to be listed as an input.
@@ -63,7 +65,7 @@ def read_onnx(
     is_incomplete = any(value.type == UNKNOWN for value in graph.inputs) or any(
         isinstance(node.op, Opaque) for node in graph.nodes()
     )
-    reread = partial(read_onnx, model, path, specialise=True) if is_incomplete else None
+    reread = partial(read_onnx, model, path, specialise=True, own_bytes=own_bytes) if is_incomplete else None
     return Network(graph, _header(model), defaults, reread)
 
 

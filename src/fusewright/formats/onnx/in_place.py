@@ -1,0 +1,106 @@
+"""Parses a model and leaves its large weights in the file's bytes. Protobuf would copy each of them twice."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import onnx
+from onnx import GraphProto, ModelProto, TensorProto
+
+from fusewright.formats.onnx import files
+
+#: A smaller tensor is copied.
+MIN_BYTES = 1 << 18
+#: Protobuf copies this many bytes in the time that it takes to step over one field here.
+_BYTES_PER_FIELD = 4096
+_VARINT, _DELIMITED = 0, 2
+_FLOAT_BYTES = {TensorProto.FLOAT: 4, TensorProto.FLOAT16: 2, TensorProto.BFLOAT16: 2}
+
+
+@dataclass(frozen=True)
+class _Field:
+    number: int
+    whole: slice
+    #: None for an integer.
+    payload: slice | None
+
+
+def parse_in_place(data: bytes) -> onnx.ModelProto:
+    """The large float weights become external data at `files.OWN_BYTES`, which stands for `data`."""
+    places: list[slice | None] = []
+
+    def without_data(tensor: slice) -> bytes:
+        if _length(tensor) < MIN_BYTES:
+            places.append(None)
+            return data[tensor]
+        fields = _fields(data, tensor)
+        raw = [f for f in fields if f.number == TensorProto.RAW_DATA_FIELD_NUMBER and f.payload]
+        places.append(raw[-1].payload if raw else None)
+        return b"".join(data[field.whole] for field in fields if field not in raw)
+
+    def without_weights(graph: slice) -> bytes:
+        return _rewritten(data, graph, GraphProto.INITIALIZER_FIELD_NUMBER, without_data)
+
+    try:
+        outline = _rewritten(data, slice(0, len(data)), ModelProto.GRAPH_FIELD_NUMBER, without_weights)
+    except ValueError:
+        return files.parse(data)
+    model = files.parse(outline)
+    inputs = {info.name for info in model.graph.input}
+    for tensor, place in zip(model.graph.initializer, places, strict=True):
+        if place and tensor.name not in inputs and _is_plain(tensor, _length(place)):
+            files.point_at(tensor, files.OWN_BYTES, place.start, _length(place))
+        elif place:
+            tensor.raw_data = data[place]
+    return model
+
+
+def _is_plain(tensor: TensorProto, length: int) -> bool:
+    is_elsewhere = tensor.data_location == TensorProto.EXTERNAL or tensor.external_data
+    size = math.prod(tensor.dims) * _FLOAT_BYTES.get(tensor.data_type, 0)  # type: ignore[call-overload]
+    return not is_elsewhere and not tensor.HasField("segment") and 0 < length == size
+
+
+def _rewritten(data: bytes, message: slice, number: int, rewrite: Callable[[slice], bytes]) -> bytes:
+    """With `rewrite` applied to each message in the field `number`."""
+    parts = []
+    for field in _fields(data, message):
+        if field.number == number and field.payload:
+            payload = rewrite(field.payload)
+            parts += [_encoded(number << 3 | _DELIMITED), _encoded(len(payload)), payload]
+        else:
+            parts.append(data[field.whole])
+    return b"".join(parts)
+
+
+def _fields(data: bytes, message: slice) -> list[_Field]:
+    """Raises ValueError where protobuf should read the whole: it is faster, or it will name the fault."""
+    fields: list[_Field] = []
+    start, most = message.start, _length(message) // _BYTES_PER_FIELD
+    while start < message.stop:
+        tag, end = _decoded(data, start)
+        value, end = _decoded(data, end)
+        payload = slice(end, end := end + value) if tag & 7 == _DELIMITED else None
+        if tag & 7 not in (_VARINT, _DELIMITED) or end > message.stop or len(fields) == most:
+            raise ValueError("not a few large fields")
+        fields.append(_Field(tag >> 3, slice(start, end), payload))
+        start = end
+    return fields
+
+
+def _decoded(data: bytes, start: int) -> tuple[int, int]:
+    """A varint, and where it ends."""
+    value = 0
+    for count, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, start + count + 1
+    raise ValueError("a varint does not end")
+
+
+def _encoded(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _encoded(value >> 7)
+
+
+def _length(part: slice) -> int:
+    return int(part.stop - part.start)

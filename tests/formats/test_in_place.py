@@ -1,0 +1,71 @@
+"""Parsing in place means the same as protobuf's own parsing."""
+
+import numpy as np
+import pytest
+from engines import assert_same, normal
+from passes.cases import model_of
+
+import fusewright as fw
+from fusewright.errors import ModelError
+from fusewright.formats.onnx import files
+from fusewright.formats.onnx.external import external_files
+from fusewright.formats.onnx.in_place import parse_in_place
+
+WEIGHTS = {"w": normal(300, 301), "b": normal(301), "table": np.arange(90_000), "v": normal(301, 300)}
+
+
+def source(inputs="float[N,300] x"):
+    body = "p = MatMul(x, w) q = Add(p, b) y = MatMul(q, v) y2 = Neg(table)"
+    return model_of(inputs, body, **WEIGHTS)
+
+
+def test_large_float_weights_are_not_copied_and_all_keep_their_values():
+    data = source().SerializeToString()
+    model = parse_in_place(data)
+    arrays = files.TensorReader(None, data).of_graph(model.graph, bool)
+    np.testing.assert_equal(arrays, WEIGHTS)
+    whole = np.frombuffer(data, np.uint8)
+    assert {name for name, array in arrays.items() if np.shares_memory(array, whole)} == {"w", "v"}
+    assert external_files(model) == []
+
+
+def test_a_weight_that_is_an_input_is_copied():
+    model = source("float[N,300] x, float[300,301] w, float[301,300] v")
+    assert parse_in_place(model.SerializeToString()) == model
+
+
+@pytest.mark.parametrize("shift", range(4))
+def test_weights_at_any_alignment_give_the_same_results(shift):
+    model, inputs = source(), {"x": normal(5, 300)}
+    model.producer_name = "p" * shift
+    assert_same(fw.compile(model.SerializeToString()).run(inputs), fw.compile(model).run(inputs))
+
+
+@pytest.mark.parametrize("change", [-4, 4])
+def test_data_of_the_wrong_length_is_refused(change):
+    model = source()
+    tensor = next(tensor for tensor in model.graph.initializer if tensor.name == "w")
+    tensor.raw_data = bytes(len(tensor.raw_data) + change)
+    with pytest.raises(fw.Error, match="tensor 'w' cannot be read"):
+        fw.compile(model.SerializeToString())
+
+
+@pytest.mark.parametrize("kept", [0, 1, 5, 400_000, -3])
+def test_a_file_that_is_cut_short_is_refused(kept):
+    with pytest.raises(ModelError, match="cut short"):
+        parse_in_place(source().SerializeToString()[:kept])
+
+
+def test_damage_has_the_same_effect_as_in_protobuf():
+    def outcome(parse, data):
+        try:
+            graph = parse(data).graph
+            arrays = files.TensorReader(None, data).of_graph(graph, bool)
+        except ModelError:
+            return None
+        return list(graph.node), {name: (a.dtype, a.shape, a.tobytes()) for name, a in arrays.items()}
+
+    whole, random = source().SerializeToString(), np.random.default_rng(0)
+    for position in range(whole.index(WEIGHTS["w"].tobytes())):
+        data = whole[:position] + random.bytes(1) + whole[position + 1 :]
+        assert outcome(parse_in_place, data) == outcome(files.parse, data), position
