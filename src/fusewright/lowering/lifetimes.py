@@ -39,7 +39,7 @@ def assign_slots(
     """Numbers the slots from 0. A slot is as large, at run time, as the largest of its buffers."""
     starting, ending = defaultdict(list), defaultdict(list)
     for buffer, (first, last) in lifetimes(steps).items():
-        if buffer.data is None and buffer not in external:
+        if not buffer.is_constant and buffer not in external:
             starting[first].append(buffer)
             ending[last].append(buffer)
     slots: dict[Buffer, int] = {}

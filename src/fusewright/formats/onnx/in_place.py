@@ -11,10 +11,10 @@ from fusewright.formats.onnx import files
 
 #: A smaller tensor is copied.
 MIN_BYTES = 1 << 18
-#: Protobuf copies this many bytes in the time that it takes to step over one field here.
+#: Where fields are smaller than this on average, protobuf reads the whole: stepping over them is slow.
 _BYTES_PER_FIELD = 4096
 _VARINT, _DELIMITED = 0, 2
-_FLOAT_BYTES = {TensorProto.FLOAT: 4, TensorProto.FLOAT16: 2, TensorProto.BFLOAT16: 2}
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,9 @@ def parse_in_place(data: bytes) -> onnx.ModelProto:
 
 def _is_plain(tensor: TensorProto, length: int) -> bool:
     is_elsewhere = tensor.data_location == TensorProto.EXTERNAL or tensor.external_data
-    size = math.prod(tensor.dims) * _FLOAT_BYTES.get(tensor.data_type, 0)  # type: ignore[call-overload]
-    return not is_elsewhere and not tensor.HasField("segment") and 0 < length == size
+    if is_elsewhere or tensor.HasField("segment") or tensor.data_type not in _FLOATS:
+        return False
+    return bool(0 < length == math.prod(tensor.dims) * files.dtype_of(tensor.data_type).itemsize)
 
 
 def _rewritten(data: bytes, message: slice, number: int, rewrite: Callable[[slice], bytes]) -> bytes:
