@@ -1,0 +1,1 @@
+"""Models that Paddle, TensorFlow and LiteRT saved, checked against those frameworks' own outputs."""
