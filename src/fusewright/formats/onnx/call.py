@@ -1,7 +1,6 @@
 """One ONNX node, as the function that reads its operator sees it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -11,14 +10,11 @@ from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.files import TensorReader, dtype_of
 from fusewright.formats.onnx.functions import Functions
 from fusewright.formats.onnx.versions import attribute_value, signature, standard_domain
-from fusewright.ir import Dim, DType, Node, Require, Shape, Symbol, Value, constant, dims
-from fusewright.ir.graph import producers, upstream
+from fusewright.formats.reading import Reading, standing_for
+from fusewright.ir import DType, Value, constant
 from fusewright.ir.requirements import Unmet
-from fusewright.ir.types import UNKNOWN, is_integer
-from fusewright.ops.folding import fold_expression
-from fusewright.ops.movement import Concat, reshape
+from fusewright.ir.types import UNKNOWN
 from fusewright.ops.nesting import Fragment
-from fusewright.ops.sizes import ReadSizes, contents
 
 
 class File(Protocol):
@@ -69,42 +65,15 @@ class Source:
         return [next(present) if name else None for name in self.node.input]
 
 
-class Undecided(UnsupportedError):
-    """A parameter that decides the structure of the graph is known only at run time."""
-
-    def __init__(self, parameter: str, value: Value, *, shape_only: bool = False) -> None:
-        super().__init__(f"its {parameter} must be known before the model runs")
-        #: The values whose contents would decide it: none, if the shapes of the inputs would.
-        self.causes = [] if shape_only else [value]
-
-    def causes_among(self, values: Sequence[Value]) -> tuple[int, ...]:
-        """The positions of those `values` that the causes are computed from."""
-        between = upstream(producers(self.causes), skip=set(producers(values)).__contains__)
-        reached = {*self.causes, *(value for node in between for value in node.inputs)}
-        return tuple(position for position, value in enumerate(values) if value in reached)
-
-
-@contextmanager
-def standing_for(inner: Sequence[Value], outer: Sequence[Value]) -> Iterator[None]:
-    """Traces what is undecided in a nested graph back to the outer values that it reads."""
-    try:
-        yield
-    except Undecided as undecided:
-        undecided.causes = [outer[position] for position in undecided.causes_among(inner)]
-        raise
-
-
-class Call:
+class Call(Reading):
     """Parameters are asked for by name, whether this opset makes them attributes or inputs."""
 
     def __init__(self, source: Source, operands: Sequence[Value]) -> None:
+        super().__init__(source.name)
         self.source, self.opset, self.op_type = source, source.opset, source.node.op_type
         self.inputs: list[Any] = source.slots(operands)
         self.captures = list(operands[len(operands) - len(source.captures) :])
         self.output_count = len(source.node.output)
-        self.require = Require()
-        #: The nodes that define sizes, such as those that turn run-time parameters into dimensions.
-        self.definers: list[Node] = []
         self._attributes = {attribute.name: attribute for attribute in source.node.attribute}
         self._signature = signature(self.op_type, self.opset, source.domain)
         self._check_signature()
@@ -130,9 +99,7 @@ class Call:
         """A parameter that must be known now, as a Python number, string or list, or an array attribute."""
         if (value := self._input(name)) is None:
             return self._attribute(name, default)
-        if (known := fold_expression(value).array) is None:
-            raise Undecided(name, value)
-        return known.tolist()
+        return self.known(value, name).tolist()
 
     def tensor(self, name: str, dtype: DType, default: float) -> Value:
         """A parameter that is data."""
@@ -144,27 +111,6 @@ class Call:
             given = self._attribute(name, default)
             return [given] if isinstance(given, int) else given
         return self.as_sizes(value, name)
-
-    def as_sizes(self, value: Value, name: str = "size", *, signed: bool = True) -> list[Dim]:
-        self.require.that(is_integer(value.dtype), f"integers as its {name}")
-        known = known_elements(value, name)
-        if None not in known:
-            return [size for size in known if size is not None]
-        label = f"{self.source.name}.{len(self.definers)}"
-        symbols = tuple(Symbol(f"{label}.{number}", signed=signed) for number in range(len(known)))
-        self.definers.append(Node(ReadSizes(symbols), [value]))
-        return [dims.of_atom(symbol) if size is None else size for symbol, size in zip(symbols, known)]
-
-    def count(self, value: Value) -> Dim:
-        """The dimension that is the one element of `value`, which is never negative."""
-        return self.as_sizes(value, signed=False)[0]
-
-    def shaped(self, value: Value, shape: Shape) -> Value:
-        """`value`, which must have this shape, with that spelling of it."""
-        self.require.that(value.rank == len(shape), f"an operand of shape {list(shape)}, not {value.type}")
-        for size, wanted in zip(value.shape, shape):
-            self.require.equal(size, wanted)
-        return reshape(value, shape)
 
     def dtype(self, name: str, default: DType) -> DType:
         """An attribute that names an element type."""
@@ -179,12 +125,6 @@ class Call:
             return self.source.file.read_nested(
                 graph, self.source.opsets, dict(zip(names, (*captures, *inputs)))
             )
-
-    def adopt(self, fragment: Fragment) -> Sequence[Value]:
-        """Makes `fragment` a part of what this node means, and returns its outputs."""
-        self.require.unproved += fragment.requirements
-        self.definers += fragment.definers
-        return fragment.outputs
 
     def refuse_others(self, inputs: int, *attributes: str, **neutral: object) -> None:
         """For an operator that keeps gaining options. Some attributes are understood only if `neutral`."""
@@ -205,10 +145,6 @@ class Call:
         if (given := self.param(name)) is None:
             return None
         return tuple(self.normalized(axis, rank) for axis in (given if isinstance(given, list) else [given]))
-
-    def normalized(self, axis: int, rank: int) -> int:
-        self.require.that(-rank <= axis < rank, f"an axis within rank {rank}, not {axis}")
-        return axis % rank
 
     def _input(self, name: str) -> Value | None:
         if self._signature and name in self._signature.inputs:
@@ -245,17 +181,6 @@ class Call:
         for position, value in enumerate(self.inputs):
             if value and value.type != UNKNOWN and not expected.accepts(position, value.dtype):
                 raise UnsupportedError(f"opset {self.opset} does not define it for {value.dtype}")
-
-
-def known_elements(value: Value, name: str) -> list[Dim | None]:
-    """The elements of a small integer tensor, with None for those that only a run can tell."""
-    if (known := contents(fold_expression(value))) is not None:
-        return list(known.ravel().tolist())
-    if isinstance(value.op, Concat) and value.rank == 1:
-        return [size for part in value.operands for size in known_elements(part, name)]
-    if not isinstance(count := value.type.size, int):
-        raise Undecided(f"{name}'s length", value, shape_only=True)
-    return [None] * count
 
 
 Results: TypeAlias = Value | Sequence[Value]

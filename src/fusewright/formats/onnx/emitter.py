@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -191,29 +191,9 @@ class Emitter:
         self, count: int, op_type: str, *inputs: Tensor | Value | None, **parameters: Any
     ) -> list[Tensor]:
         """Emits a node with `count` results. A parameter that is None is left out."""
-        spelling = signature(op_type, self.opset)
-        typed = ((position, item) for position, item in enumerate(inputs) if isinstance(item, Value))
-        if spelling is None or not all(spelling.accepts(position, item.dtype) for position, item in typed):
-            raise NoSpelling
-        slots, attributes = dict(enumerate(inputs)), {}
-        for name, given in parameters.items():
-            if given is None:
-                continue
-            if name in spelling.inputs:
-                slots[spelling.inputs[name]] = (
-                    given if isinstance(given, Tensor | Value) else _as_input(given)
-                )
-            elif name in spelling.attributes:
-                attributes[spelling.attributes[name][0]] = _as_attribute(given)
-            else:
-                raise NoSpelling
-        proto = onnx.NodeProto(op_type=op_type)
-        for name, value in sorted(attributes.items()):
-            kind = cast(onnx.AttributeProto.AttributeType, spelling.attribute_types[name])
-            proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
-        used = [position for position, item in slots.items() if item is not None]
+        proto, slots = spelled(op_type, self.opset, inputs, parameters)
         outputs = [Tensor() for _ in range(count)]
-        self.add(proto, (slots.get(position) for position in range(max(used, default=-1) + 1)), outputs)
+        self.add(proto, slots, outputs)
         return outputs
 
     def microsoft(
@@ -235,6 +215,32 @@ class Emitter:
         emitted = Emitted(proto, [self.tensor(item) if item else None for item in inputs], list(outputs))
         self.emitted.append(emitted)
         return emitted
+
+
+def spelled(
+    op_type: str, opset: int, inputs: Sequence[Tensor | Value | None], parameters: Mapping[str, Any]
+) -> tuple[onnx.NodeProto, list[Any]]:
+    """A node with its attributes, and its inputs by position. The opset tells which a parameter is."""
+    spelling = signature(op_type, opset)
+    typed = ((position, item) for position, item in enumerate(inputs) if isinstance(item, Value))
+    if spelling is None or not all(spelling.accepts(position, item.dtype) for position, item in typed):
+        raise NoSpelling
+    slots, attributes = dict(enumerate(inputs)), {}
+    for name, given in parameters.items():
+        if given is None:
+            continue
+        if name in spelling.inputs:
+            slots[spelling.inputs[name]] = given if isinstance(given, Tensor | Value) else _as_input(given)
+        elif name in spelling.attributes:
+            attributes[spelling.attributes[name][0]] = _as_attribute(given)
+        else:
+            raise NoSpelling
+    proto = onnx.NodeProto(op_type=op_type)
+    for name, value in sorted(attributes.items()):
+        kind = cast(onnx.AttributeProto.AttributeType, spelling.attribute_types[name])
+        proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+    used = [position for position, item in slots.items() if item is not None]
+    return proto, [slots.get(position) for position in range(max(used, default=-1) + 1)]
 
 
 def _same_bits(a: Array | None, b: Array) -> bool:

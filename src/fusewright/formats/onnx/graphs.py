@@ -10,12 +10,13 @@ import numpy as np
 import onnx
 
 from fusewright.errors import ModelError, UnsupportedError
-from fusewright.formats.onnx.call import Call, Source, standing_for
+from fusewright.formats.onnx.call import Call, Source
 from fusewright.formats.onnx.files import Corrupt, TensorReader
 from fusewright.formats.onnx.functions import Functions, instantiate
 from fusewright.formats.onnx.steps import Slot, Step, plan
 from fusewright.formats.onnx.translation import Translator
 from fusewright.formats.onnx.versions import opsets_of
+from fusewright.formats.reading import standing_for
 from fusewright.ir import Graph, Value, constant
 from fusewright.ir.requirements import blaming
 from fusewright.ir.types import BOOL, UNKNOWN
@@ -137,13 +138,13 @@ class _Block:
             except ModelError as error:
                 return error
 
-        then, otherwise = _with_failures([arm(True), arm(False)])
+        then, otherwise = with_failures([arm(True), arm(False)])
         results = branch(condition, then, otherwise, captures.operands, source.name)
         self._translator.keep(source, results, call.require.unproved)
         return dict(zip(wanted, results))
 
 
-def _with_failures(arms: Sequence[Graph | ModelError]) -> list[Graph]:
+def with_failures(arms: Sequence[Graph | ModelError]) -> list[Graph]:
     """A branch that cannot be typed is an error only when it is taken."""
     typed = next((arm for arm in arms if isinstance(arm, Graph)), None)
     if typed is None:

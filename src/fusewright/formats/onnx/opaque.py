@@ -6,9 +6,10 @@ import onnx
 from onnx import numpy_helper, shape_inference
 
 from fusewright.errors import UnsupportedError
-from fusewright.formats.onnx.call import Source, Undecided
+from fusewright.formats.onnx.call import Source
 from fusewright.formats.onnx.declared import declaration, declared_type
 from fusewright.formats.onnx.versions import opset_imports, schema_of
+from fusewright.formats.reading import Undecided
 from fusewright.ir import Dim, Symbol, TensorType, Value, dims
 from fusewright.ir.types import UNKNOWN
 from fusewright.ops.folding import SMALL

@@ -6,6 +6,7 @@ that cannot be understood is `Opaque`.
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Protocol
 
 import onnx
 
@@ -15,10 +16,10 @@ from fusewright.formats.onnx.call import READERS, Call, Source
 from fusewright.formats.onnx.opaque import OpaqueNodes
 from fusewright.formats.onnx.twins import Twins
 from fusewright.formats.onnx.versions import signature
+from fusewright.formats.reading import distrusting_the_node
 from fusewright.ir import Dim, Node, Requirement, Symbol, TensorType, Value, dims
 from fusewright.ir.graph import producers, upstream
 from fusewright.ir.node import as_sequence, map_dims
-from fusewright.ir.requirements import Unmet
 from fusewright.ir.types import UNKNOWN
 from fusewright.ops.control import Control
 from fusewright.ops.folding import fold, fold_expression
@@ -35,6 +36,16 @@ _UNOFFICIAL = ("SimplifiedLayerNormalization",)
 _NEVER_FOLDED = ("QuantizeLinear", "DequantizeLinear")
 
 
+class Named(Protocol):
+    """A node of a file of any format."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def label(self) -> str: ...
+
+
 class Translator:
     """Translates the nodes of one graph, producers first. They may read `arguments`."""
 
@@ -49,8 +60,8 @@ class Translator:
         _check_readable(source, operands)
         call = Call(source, operands)
         results = _read(call)
-        nodes = self._new_nodes([*(node.outputs[0] for node in call.definers), *results])
-        _check_dtypes(nodes)
+        nodes = self.new_nodes([*(node.outputs[0] for node in call.definers), *results])
+        check_dtypes(nodes)
         may_fold = call.op_type not in _NEVER_FOLDED
         is_pure = may_fold and all(node.op.pure for node in nodes)
         is_whole = may_fold and _can_stand_alone(call, nodes)
@@ -81,10 +92,10 @@ class Translator:
         return self.keep(source, self._opaque.make(source, operands, declared, obstacle))
 
     def keep(
-        self, source: Source, results: Sequence[Value], needs: Iterable[Requirement] = ()
+        self, source: Named, results: Sequence[Value], needs: Iterable[Requirement] = ()
     ) -> Sequence[Value]:
         """Records the nodes that `results` add as those of `source`, which also `needs` these to hold."""
-        nodes = self._new_nodes(results)
+        nodes = self.new_nodes(results)
         for requirement in (*needs, *(requirement for node in nodes for requirement in node.requirements)):
             self._requirements.setdefault(requirement, source.label)
         for node in nodes:
@@ -97,7 +108,7 @@ class Translator:
     def finish(self, outputs: Sequence[Value]) -> Fragment:
         return Fragment(outputs, self._requirements, self._definers)
 
-    def _new_nodes(self, values: Sequence[Value]) -> list[Node]:
+    def new_nodes(self, values: Sequence[Value]) -> list[Node]:
         return list(upstream(producers(values), skip=self._made.__contains__))
 
 
@@ -122,7 +133,7 @@ def _can_stand_alone(call: Call, nodes: Sequence[Node]) -> bool:
             return not others
 
 
-def _check_dtypes(nodes: Iterable[Node]) -> None:
+def check_dtypes(nodes: Iterable[Node]) -> None:
     for node in nodes:
         for value in (*node.inputs, *node.outputs):
             if value.dtype not in PRIMITIVE_DTYPES:
@@ -131,11 +142,9 @@ def _check_dtypes(nodes: Iterable[Node]) -> None:
 
 def _read(call: Call) -> Sequence[Value]:
     """One result for each output, up to the last one that the node names."""
-    try:
+    with distrusting_the_node():
         results = as_sequence(READERS[call.source.domain, call.op_type](call))
         folded = [fold_expression(value) for value in results[: call.output_count]]
-    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
-        raise Unmet(f"has operands or attributes that do not fit together ({error})") from error
     if any(call.wants(position) for position in range(len(results), call.output_count)):
         raise UnsupportedError(f"only its first {len(results)} outputs are implemented")
     return folded

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fusewright.formats.onnx.call import Call, Results, Undecided, reads
+from fusewright.formats.onnx.call import Call, Results, reads
+from fusewright.formats.reading import Undecided
 from fusewright.ir import Dim, Value, dims
 from fusewright.ir.types import BOOL, F32, F64, is_float
 from fusewright.ops.activations import Swish

@@ -48,8 +48,8 @@ def write_fail(emit: Emitter, op: Fail) -> Written:
 
 @reads("Loop")
 def read_loop(call: Call) -> Results:
-    limit = _as_scalar(call.optional(0) or constant(NO_LIMIT, I64))
-    condition = _as_scalar(call.optional(1) or constant(True))
+    limit = as_scalar(call.optional(0) or constant(NO_LIMIT, I64))
+    condition = as_scalar(call.optional(1) or constant(True))
     call.require.that((limit.dtype, condition.dtype) == (I64, BOOL), "an int64 limit and a boolean condition")
     state = [call[position] for position in range(2, len(call.inputs))]
     # As in ONNX Runtime, the body gets its first two inputs with the ranks that it declares.
@@ -60,7 +60,7 @@ def read_loop(call: Call) -> Results:
         fragment = call.nested("body", inputs, captures)
         proceed, *results = fragment.outputs
         call.require.that(len(results) == call.output_count, "a body with one output more than it has")
-        return replace(fragment, outputs=[_as_scalar(proceed), *results])
+        return replace(fragment, outputs=[as_scalar(proceed), *results])
 
     results = repeat(limit, condition, state, call.captures, body, call.source.name)
     (graph,) = results[0].op.nested if results[0].op else ()
@@ -70,7 +70,7 @@ def read_loop(call: Call) -> Results:
     return results
 
 
-def _as_scalar(value: Value) -> Value:
+def as_scalar(value: Value) -> Value:
     return fold_expression(reshape(value, ()))
 
 

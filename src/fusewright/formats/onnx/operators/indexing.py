@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fusewright.formats.onnx.call import Call, Results, Undecided, reads
+from fusewright.formats.onnx.call import Call, Results, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
+from fusewright.formats.reading import Undecided
 from fusewright.ir import Shape, Value, dims
 from fusewright.ir.types import BOOL, I64
 from fusewright.ops.activations import log1p

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import numpy_helper
 
-from fusewright.formats.onnx.call import Call, Results, Undecided, known_elements, reads
+from fusewright.formats.onnx.call import Call, Results, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
+from fusewright.formats.reading import Undecided, known_elements
 from fusewright.ir import Dim, Shape, Value, dims
 from fusewright.ops.arrays import flat
 from fusewright.ops.elementwise import equal, mul, where

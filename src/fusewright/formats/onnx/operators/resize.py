@@ -5,8 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fusewright.formats.onnx.call import Call, Undecided, reads
+from fusewright.formats.onnx.call import Call, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
+from fusewright.formats.reading import Undecided
 from fusewright.ir import Dim, Value, constant
 from fusewright.ir.types import F32, I64
 from fusewright.ops.elementwise import cast, scalar

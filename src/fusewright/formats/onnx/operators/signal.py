@@ -2,7 +2,8 @@
 
 import math
 
-from fusewright.formats.onnx.call import Call, Undecided, reads
+from fusewright.formats.onnx.call import Call, reads
+from fusewright.formats.reading import Undecided
 from fusewright.ir import Dim, Value
 from fusewright.ir.types import F32, F64
 from fusewright.ops.arrays import take

@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal
 
-from fusewright.formats.onnx.call import Call, Results, Undecided, reads
+from fusewright.formats.onnx.call import Call, Results, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Written, writes
+from fusewright.formats.reading import Undecided
 from fusewright.ir import Dim, Value, dims
 from fusewright.ops.arrays import flat, full, positions, take
 from fusewright.ops.convolution import Conv, Convolution, ConvTranspose
