@@ -17,6 +17,9 @@ Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
+U8: DType = np.dtype(np.uint8)
+I8: DType = np.dtype(np.int8)
+I16: DType = np.dtype(np.int16)
 I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
 F16: DType = np.dtype(np.float16)

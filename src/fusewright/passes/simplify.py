@@ -21,6 +21,7 @@ from fusewright.ops.movement import (
     transpose,
 )
 from fusewright.ops.padding import Padding
+from fusewright.ops.quantization import Dequantize
 from fusewright.ops.resize import Resize
 from fusewright.ops.sizes import Sizes
 from fusewright.rewrite import Pass, Proposal, const, op, var
@@ -42,7 +43,7 @@ def _has_known_operands(value: Value) -> bool:
 @simplify.rule(op(Op).where(_has_known_operands))
 def fold_constants(node: Node, root: Value) -> Proposal:
     constants = {value for value in node.inputs if value.array is not None}
-    if _widens_quantized(node):
+    if _widens_quantized(node) or isinstance(node.op, Dequantize):
         return None
     freed = sum(value.data.nbytes for value in constants if all(reader is node for reader, _ in value.uses))
     return fold(node, (freed + MAX_GROWTH) // max(root.dtype.itemsize, 1))
@@ -58,6 +59,11 @@ def _widens_quantized(node: Node) -> bool:
 @widen_weights.rule(op(Cast, C))
 def widen_quantized(node: Node, c: Value) -> Proposal:
     return fold(node, c.data.size) if _widens_quantized(node) else None
+
+
+@widen_weights.rule(op(Dequantize, C, const("scale"), const("zero")))
+def dequantize_weights(node: Node, c: Value) -> Proposal:
+    return fold(node, c.data.size)
 
 
 @fold_views.rule(op(Reshape, C) | op(Transpose, C))

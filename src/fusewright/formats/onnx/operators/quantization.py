@@ -4,35 +4,41 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.call import Call, Results, reads
+from fusewright.formats.onnx.dialect import MICROSOFT
+from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
 from fusewright.formats.onnx.operators.window import convolution
 from fusewright.ir import DType, Value, constant
-from fusewright.ir.types import F32, I32, is_integer, value_range
-from fusewright.ops.activations import clip
-from fusewright.ops.arrays import flat, take
-from fusewright.ops.elementwise import cast, equal, maximum, minimum, round_even, where
+from fusewright.ir.types import F32, U8, is_integer
+from fusewright.ops.arrays import flat
+from fusewright.ops.elementwise import cast, equal, maximum, minimum, where
 from fusewright.ops.matmul import matmul
-from fusewright.ops.movement import along, reshape
+from fusewright.ops.movement import along, reshape, with_rank
 from fusewright.ops.normalization import widened
 from fusewright.ops.primitives import PRIMITIVE_DTYPES
+from fusewright.ops.quantization import Blocks, Dequantize, Quantize, Scaled, centred, nearest
 from fusewright.ops.reduction import Reduce
-from fusewright.ops.sizes import Iota
-
-U8 = np.dtype(np.uint8)
 
 
+@reads("QuantizeLinear", domain=MICROSOFT)
 @reads("QuantizeLinear")
 def read_quantize(call: Call) -> Value:
-    x, scale, zero = call[0], _spread(call, call[1]), call.optional(2)
-    dtype = zero.dtype if zero else call.dtype("output_dtype", U8)
-    precision = call.dtype("precision", scale.dtype)
-    return _quantized(cast(x, precision) / cast(scale, precision), zero and _spread(call, zero), dtype)
+    zero = call.optional(2) or constant(0, call.dtype("output_dtype", U8))
+    scale = cast(call[1], call.dtype("precision", call[1].dtype))
+    return Quantize(_integers(zero.dtype), _blocks(call))(call[0], _shaped(call, scale), _shaped(call, zero))
 
 
+@reads("DequantizeLinear", domain=MICROSOFT)
 @reads("DequantizeLinear")
 def read_dequantize(call: Call) -> Value:
-    x, scale, zero = _computable(call[0]), _spread(call, call[1]), call.optional(2)
-    centred = _centred(x, zero and _spread(call, zero), I32 if is_integer(x.dtype) else F32)
-    return cast(cast(centred, F32) * cast(scale, F32), call.dtype("output_dtype", scale.dtype))
+    x, scale = _computable(call[0]), _shaped(call, call[1])
+    zero = _shaped(call, call.optional(2) or constant(0, x.dtype))
+    return Dequantize(call.dtype("output_dtype", scale.dtype), _blocks(call))(x, scale, zero)
+
+
+def _integers(dtype: DType) -> DType:
+    if not is_integer(dtype):
+        raise UnsupportedError(f"to {dtype}")
+    return dtype
 
 
 def _computable(x: Value) -> Value:
@@ -42,26 +48,40 @@ def _computable(x: Value) -> Value:
     return constant(x.array.astype(np.int8 if is_integer(x.dtype) else F32))
 
 
-def _spread(call: Call, parameter: Value) -> Value:
-    """A scale or zero point for the whole tensor, each channel or each block, shaped to broadcast."""
-    x, parameter = call[0], _computable(parameter)
-    if parameter.type.size == 1 or call.param("axis", 1) >= x.rank:
+def _blocks(call: Call) -> Blocks | None:
+    size = call.param("block_size")
+    return Blocks(call.axis(call[0].rank, default=1), size) if size and call[1].type.size != 1 else None
+
+
+def _shaped(call: Call, parameter: Value) -> Value:
+    """A scale or zero point for the whole tensor, each channel or each block, with the tensor's axes."""
+    rank, parameter = call[0].rank, _computable(parameter)
+    if parameter.type.size == 1 or call.param("axis", 1) >= rank:
         return reshape(parameter, ())
-    axis = call.axis(x.rank, default=1)
-    if block := call.param("block_size"):
-        return take(parameter, Iota(x.shape[axis])() / block, axis)
-    return along(parameter, axis, x.rank)
+    return parameter if _blocks(call) else along(parameter, call.axis(rank, default=1), rank)
 
 
-def _centred(x: Value, zero: Value | None, dtype: DType = I32) -> Value:
-    return cast(x, dtype) - cast(zero, dtype) if zero else cast(x, dtype)
+@writes(Scaled)
+def write_scaled(emit: Emitter, op: Scaled, x: Value, *parameters: Value) -> Tensor:
+    is_quantize, (scale, zero) = isinstance(op, Quantize), parameters
+    integers, reals = (op.to, x.dtype) if is_quantize else (x.dtype, op.to)
+    if (scale.dtype, zero.dtype) != (reals, integers) or scale.array is None or zero.array is None:
+        raise NoSpelling
+    arrays = np.broadcast_arrays(scale.array, zero.array)
+    axes = [axis for axis, size in enumerate(with_rank(constant(arrays[0]), x.rank).shape) if size != 1]
+    if len(axes) > 1 and not op.blocks:
+        raise NoSpelling
+    stored = (constant(a.copy() if op.blocks else a.flatten() if axes else a.reshape(())) for a in arrays)
+    return emit(
+        "QuantizeLinear" if is_quantize else "DequantizeLinear",
+        *(x, *stored),
+        axis=op.blocks.axis if op.blocks else next(iter(axes), None),
+        block_size=op.blocks and op.blocks.size,
+    )
 
 
-def _quantized(steps: Value, zero: Value | None, dtype: DType) -> Value:
-    if not is_integer(dtype):
-        raise UnsupportedError(f"to {dtype}")
-    rounded = round_even(widened(steps))
-    return cast(clip(rounded + cast(zero, rounded.dtype) if zero else rounded, *value_range(dtype)), dtype)
+def _centred(x: Value, zero: Value | None) -> Value:
+    return centred(x, zero or constant(0, x.dtype))
 
 
 @reads("DynamicQuantizeLinear")
@@ -70,8 +90,8 @@ def read_dynamic_quantize(call: Call) -> Results:
     low = minimum(Reduce((0,), "Min", keepdims=False)(flat(x)), 0)
     high = maximum(Reduce((0,), "Max", keepdims=False)(flat(x)), 0)
     scale = where(equal(low, high), 1, (high - low) / 255)
-    zero = _quantized(-low / scale, None, U8)
-    return _quantized(x / scale, zero, U8), scale, zero
+    zero = nearest(-low / scale, constant(0, U8), U8)
+    return Quantize(U8)(x, scale, zero), scale, zero
 
 
 @reads("MatMulInteger")
@@ -83,7 +103,8 @@ def read_matmul_integer(call: Call) -> Value:
 def read_qlinear_matmul(call: Call) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = map(call.__getitem__, range(8))
     factor = _by_row(widened(a_scale)) * _by_column(widened(b_scale)) / _by_row(widened(scale))
-    return _quantized(cast(_integer_product(a, a_zero, b, b_zero), F32) * factor, _by_row(zero), zero.dtype)
+    sums = _integer_product(a, a_zero, b, b_zero)
+    return nearest(cast(sums, F32) * factor, _by_row(zero), _integers(zero.dtype))
 
 
 def _integer_product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
@@ -111,7 +132,7 @@ def read_qlinear_conv(call: Call) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = map(call.__getitem__, range(8))
     sums = _integer_conv(call, x, x_zero, w, w_zero, call.optional(8))
     factor = reshape(x_scale, ()) * along(w_scale, 1, sums.rank) / reshape(scale, ())
-    return _quantized(cast(sums, F32) * factor, reshape(zero, ()), zero.dtype)
+    return nearest(cast(sums, F32) * factor, reshape(zero, ()), zero.dtype)
 
 
 def _integer_conv(

@@ -1,0 +1,82 @@
+"""Between real numbers and integers: `real = (integer − zero) · scale`."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+
+from fusewright.ir import DType, Permutation, Value, constant
+from fusewright.ir.types import F32, I32, is_integer, value_range
+from fusewright.ops.activations import clip
+from fusewright.ops.arrays import take
+from fusewright.ops.composite import Composite
+from fusewright.ops.elementwise import cast, round_even
+from fusewright.ops.normalization import widened
+from fusewright.ops.sizes import Iota
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Along `axis`, each scale and zero point serves `size` neighbours."""
+
+    axis: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Scaled(Composite):
+    """Takes a tensor, its scale and its zero point. But for `blocks`, those two broadcast to the tensor."""
+
+    to: DType
+    blocks: Blocks | None = None
+
+    def permuted(self, order: Permutation) -> Self:
+        return replace(self, blocks=self.blocks and Blocks(order.index(self.blocks.axis), self.blocks.size))
+
+    def spread(self, parameter: Value, x: Value) -> Value:
+        if not self.blocks or parameter.type.size == 1:
+            return parameter
+        return take(parameter, Iota(x.shape[self.blocks.axis])() / self.blocks.size, self.blocks.axis)
+
+
+@dataclass(frozen=True)
+class Quantize(Scaled):
+    """Divides in the type of the scale, rounds halves to even, and saturates."""
+
+    def decompose(self, x: Value, scale: Value, zero: Value) -> Value:
+        return nearest(cast(x, scale.dtype) / self.spread(scale, x), self.spread(zero, x), self.to)
+
+
+@dataclass(frozen=True)
+class Dequantize(Scaled):
+    def decompose(self, x: Value, scale: Value, zero: Value) -> Value:
+        steps = cast(centred(x, self.spread(zero, x)), F32)
+        return cast(steps * cast(self.spread(scale, x), F32), self.to)
+
+
+def nearest(steps: Value, zero: Value, dtype: DType) -> Value:
+    """The integer of `dtype` that lies closest to `steps` past `zero`."""
+    rounded = round_even(widened(steps))
+    return cast(clip(rounded + cast(zero, rounded.dtype), *value_range(dtype)), dtype)
+
+
+def centred(x: Value, zero: Value) -> Value:
+    dtype = I32 if is_integer(x.dtype) else F32
+    return cast(x, dtype) - cast(zero, dtype)
+
+
+def quantize(x: Value, scale: npt.ArrayLike, zero: npt.ArrayLike, to: DType, axis: int = 0) -> Value:
+    """With a stored scale and zero point: numbers, or vectors along `axis`."""
+    return Quantize(to)(x, _stored(scale, x.dtype, x, axis), _stored(zero, to, x, axis))
+
+
+def dequantize(x: Value, scale: npt.ArrayLike, zero: npt.ArrayLike = 0, axis: int = 0) -> Value:
+    """To f32, with a stored scale and zero point: numbers, or vectors along `axis`."""
+    return Dequantize(F32)(x, _stored(scale, F32, x, axis), _stored(zero, x.dtype, x, axis))
+
+
+def _stored(data: npt.ArrayLike, dtype: DType, x: Value, axis: int) -> Value:
+    array = np.asarray(data, dtype)
+    shape = [-1 if each == axis % x.rank else 1 for each in range(x.rank)] if array.size > 1 else []
+    return constant(array.reshape(shape))
