@@ -45,7 +45,7 @@ class Attention(Composite):
 
     def decompose(self, query: Value, key: Value, value: Value, *operands: Value) -> Value:
         scores = self.adjusted(matmul(query, move_axis(key, -1, -2)), operands)
-        weights = Softmax((scores.rank - 1,))(scores)
+        weights = cast(Softmax((scores.rank - 1,))(scores), value.dtype)  # An adjustment may have widened.
         return matmul(where(equal(weights, weights), weights, 0) if self.zeroes_nan else weights, value)
 
 
