@@ -27,6 +27,8 @@ from fusewright.passes.flow import Flow, Step, deciders
 MASKING = 1e4
 #: A product over this few terms transforms coordinates, or is the outer product behind rotary angles.
 FEW_TERMS = 4
+#: Attention's query, key and value. Its masks follow, and keep their own type.
+ATTENDED = 3
 
 NORMS = (LayerNorm, RmsNorm, GroupNorm, InstanceNorm, ResidualNorm)
 ATTENTIONS = (Attention, MultiHeadAttention)
@@ -124,7 +126,8 @@ def _floats(values: Iterable[Value]) -> list[Value]:
 
 
 def _constants(step: Step) -> Iterator[Array]:
-    return (value.array for value in _floats(step.inputs) if value.array is not None)
+    operands = step.inputs[:ATTENDED] if isinstance(step.op, Attention) else step.inputs
+    return (value.array for value in _floats(operands) if value.array is not None)
 
 
 def _nodes(steps: Iterable[Step]) -> set[Node]:
@@ -151,7 +154,7 @@ def _reads_mask(step: Step) -> bool:
 def _may_be_masked(step: Step) -> Sequence[Value]:
     """A mask may also be an input of the model, whose numbers nothing tells."""
     if isinstance(step.op, ATTENTIONS):
-        return step.inputs[3:]
+        return step.inputs[ATTENDED:]
     begins_softmax = isinstance(step.op, Fold) and step.op.combine == maximum
     return step.inputs if begins_softmax or isinstance(step.op, Softmax) else ()
 
