@@ -24,8 +24,15 @@ from fusewright.formats.onnx.versions import (
 )
 from fusewright.ir import Graph
 from fusewright.ir.printing import to_dot, to_text
+from fusewright.passes.float_weights import dequantize_weights, room_for_floats
 from fusewright.pipeline import interface
-from fusewright.pipeline.file_targets import OPTIONAL_PASSES, FileTarget, own_rules
+from fusewright.pipeline.file_targets import (
+    OPTIONAL_FIRST,
+    OPTIONAL_LAST,
+    OPTIONAL_PASSES,
+    FileTarget,
+    own_rules,
+)
 from fusewright.pipeline.sources import reading
 from fusewright.rewrite import Pass, Rewriter, Rule
 
@@ -68,7 +75,11 @@ class Options:
     @property
     def passes(self) -> list[Pass]:
         own = replace(own_rules, rules=list(self.rules), listed=False)
-        chosen = [*self.target.passes, *(OPTIONAL_PASSES[name] for name in self.add)]
+        first, last = (
+            [each for each in optional if each.name in self.add]
+            for optional in (OPTIONAL_FIRST, OPTIONAL_LAST)
+        )
+        chosen = [*first, *self.target.passes, *last]
         return [own if each is own_rules else each for each in chosen if each.name not in self.skip]
 
     @property
@@ -106,12 +117,13 @@ class Export:
         if options.channels_last:
             network = interface.with_channels_last(network, options.channels_last)
         network = replace(network, header=_in_opset(network.header, options.opset), dialect=options.dialect)
+        room = room_for_floats(network.graph) if dequantize_weights.name in options.add else 0
         rewriter = Rewriter(
             network.graph,
             options.target.supports(network.opset, network.dialect),
             () if edit_count is None else range(edit_count + 1, sys.maxsize),
             banned={*banned, *options.skip},
-            max_growth=MAX_GROWTH,
+            max_growth=MAX_GROWTH + room,
         )
         for each in options.passes:
             each.run(rewriter)

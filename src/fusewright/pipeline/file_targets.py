@@ -19,6 +19,7 @@ from fusewright.passes.branches import merge_branches
 from fusewright.passes.common import merge_common
 from fusewright.passes.control import hoist_invariants, simplify_control
 from fusewright.passes.decompose import decompose
+from fusewright.passes.float_weights import dequantize_weights
 from fusewright.passes.layers import as_multi_head, as_rotary_embedding, fuse_layers, fuse_residual_norms
 from fusewright.passes.layout import cancel_transposes
 from fusewright.passes.movement import merge_movement, split_slices
@@ -108,8 +109,11 @@ FILE_TARGETS = {
 }
 #: For a model that goes on to the engine, which has passes of its own.
 RULES_ONLY = FileTarget("rules", (*_CLEANED, fuse_activations, fuse_norms, own_rules))
-#: These run last, and only on request: on a CPU, ONNX Runtime is slower with either.
-OPTIONAL_PASSES = {each.name: each for each in (expand_dilations, fuse_residual_norms)}
+#: This runs before the target's passes, so that they can fold what follows into the weights.
+OPTIONAL_FIRST = (dequantize_weights,)
+#: These run after them. On a CPU, ONNX Runtime is slower with either.
+OPTIONAL_LAST = (expand_dilations, fuse_residual_norms)
+OPTIONAL_PASSES = {each.name: each for each in (*OPTIONAL_FIRST, *OPTIONAL_LAST)}
 
 
 def file_target(name: str) -> FileTarget:
