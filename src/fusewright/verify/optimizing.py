@@ -18,6 +18,7 @@ from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.writer import Draft
 from fusewright.pipeline.exporting import Export, Options
 from fusewright.rewrite.driver import BrokenRule, Edit
+from fusewright.runtime.precision import PrecisionReport
 from fusewright.verify.bisection import first_wrong_edit
 from fusewright.verify.probes import Sample, Shapes
 from fusewright.verify.reference import LoadCheck, Reference
@@ -61,7 +62,10 @@ class Report:
     #: How often each rule fired.
     rewrites: dict[str, int]
     left_out: list[LeftOut]
+    #: Of the rewrites, in the source's own precision.
     verdict: Verdict
+    #: What came of asking for less than that.
+    precision: PrecisionReport = field(default_factory=PrecisionReport)
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ def optimize_file(
     with ExitStack() as cleanup:
         # The sandbox comes first, so that it starts up while the model is read.
         sandbox = cleanup.enter_context(Sandbox()) if checks.verify or output else None
-        path = cleanup.enter_context(files.staging(output) if output else _scratch_file())
+        path = cleanup.enter_context(files.staging(output) if output else scratch_file())
         export = Export(file, options)
         judge: Reference | LoadCheck | None = LoadCheck(sandbox, export.source) if sandbox else None
         if sandbox and checks.verify:
@@ -146,6 +150,6 @@ def count_operators(model: onnx.ModelProto) -> dict[str, int]:
 
 
 @contextmanager
-def _scratch_file() -> Iterator[Path]:
+def scratch_file() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="fusewright-") as folder:
         yield Path(folder, "model.onnx")

@@ -96,7 +96,7 @@ class Reference:
             if self._is_harnessed:
                 other = self._harness.fitted(open_source(other) if isinstance(other, Path) else other)
             self._load(other)
-            answers = [self._sandbox.run(_flipped(case.feed, channels_last)) for case in self._cases]
+            answers = [self._sandbox.run(flipped(case.feed, channels_last)) for case in self._cases]
         except OracleError as error:
             return Verdict(Status.DIFFERENT, notes=[str(error)])
         trials = []
@@ -108,7 +108,7 @@ class Reference:
         return self._agreement([trial for trial in trials if trial])
 
     def _load(self, file: Path | OnnxFile) -> None:
-        _load_into(self._sandbox, file)
+        load_into(self._sandbox, file)
 
     def _load_around_holes(self, file: OnnxFile, network: Network) -> Network:
         """Returns the reading of what has been loaded."""
@@ -156,7 +156,7 @@ class Reference:
                 refusal = refusal or str(error)
                 continue
             taken = {n.removesuffix(CONDITION): bool(x) for n, x in outputs.items() if n.endswith(CONDITION)}
-            self._cases.append(case := _Case(feed, _tensors(outputs), conditions=taken))
+            self._cases.append(case := _Case(feed, tensors_of(outputs), conditions=taken))
             if may_draw(self._file.model) and self._change(case, feed).error:
                 case.tolerance = UNBOUNDED
         return refusal
@@ -172,7 +172,7 @@ class Reference:
         """None if the case cannot tell. Raises `MismatchError` if it tells a difference."""
         while True:
             try:
-                found = _distance(got, _flipped(case.want, channels_last))
+                found = _distance(got, flipped(case.want, channels_last))
                 if not found.is_within(case.tolerance):
                     raise MismatchError(f"The outputs differ by {found}, beyond {case.tolerance}.")
                 return Trial(case.shapes, found.error, case.tolerance.error) if case.is_telling else None
@@ -237,21 +237,21 @@ class LoadCheck:
 
     def judge(self, other: Path | OnnxFile, channels_last: Collection[str] = ()) -> Verdict:
         try:
-            _load_into(self.sandbox, other)
+            load_into(self.sandbox, other)
         except OracleError as error:
             with suppress(OracleError):
-                _load_into(self.sandbox, self.source)
+                load_into(self.sandbox, self.source)
                 return Verdict(Status.DIFFERENT, notes=[str(error)])
         return self.UNCHECKED
 
 
-def _load_into(sandbox: Sandbox, file: Path | OnnxFile) -> None:
+def load_into(sandbox: Sandbox, file: Path | OnnxFile, *, optimize: bool = False) -> None:
     if isinstance(file, Path):
-        sandbox.load(file)
+        sandbox.load(file, optimize=optimize)
     elif file.path and not file.is_edited:
-        sandbox.load(file.path)
+        sandbox.load(file.path, optimize=optimize)
     else:
-        sandbox.load(file.model.SerializeToString(), file.path and file.path.parent)
+        sandbox.load(file.model.SerializeToString(), file.path and file.path.parent, optimize=optimize)
 
 
 def _is_hole(node: Node) -> bool:
@@ -267,24 +267,24 @@ def _why_not(node: Node) -> str:
     return "ONNX Runtime cannot load the model with it, so its inputs were compared and its outputs made up"
 
 
-def _flipped(arrays: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
+def flipped(arrays: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
     return {n: x.transpose(to_channels_last(x.ndim)).copy() if n in names else x for n, x in arrays.items()}
 
 
-def _tensors(outputs: Mapping[str, object]) -> dict[str, Array]:
+def tensors_of(outputs: Mapping[str, object]) -> dict[str, Array]:
     """What is to be compared, with sequences and maps as their tensors."""
     tensors: dict[str, Array] = {}
     for name, output in outputs.items():
         if isinstance(output, list | dict):
             items = output.items() if isinstance(output, dict) else enumerate(output)
-            tensors |= _tensors({f"{name}[{key}]": item for key, item in items})
+            tensors |= tensors_of({f"{name}[{key}]": item for key, item in items})
         elif output is not None and not name.endswith(CONDITION):
             tensors[name] = np.asarray(output)
     return tensors
 
 
 def _distance(got: Mapping[str, Array], want: Mapping[str, Array]) -> Distance:
-    got, want = _tensors(got), dict(want)
+    got, want = tensors_of(got), dict(want)
     for inner in [name for name in {*got, *want} if name.endswith(BEFORE_SQUASHING)]:
         outer = inner.removesuffix(BEFORE_SQUASHING)
         if inner in want and outer in got and np.all(want.get(outer, 1) < VANISHING):

@@ -20,9 +20,9 @@ MEMORY_SHARE = 0.8
 class _Session:
     _oracle: Oracle | None = None
 
-    def load(self, model: Path | bytes, data_folder: Path | None) -> None:
+    def load(self, model: Path | bytes, data_folder: Path | None, optimize: bool) -> None:
         self._oracle = None  # Two models need not fit into memory together.
-        self._oracle = Oracle(model, data_folder=data_folder, packed=False)
+        self._oracle = Oracle(model, optimize=optimize, data_folder=data_folder, packed=optimize)
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         assert self._oracle
@@ -34,7 +34,7 @@ class Sandbox:
 
     def __init__(self) -> None:
         self._cleanup = ExitStack()
-        self._model: tuple[Path | bytes, Path | None]
+        self._model: tuple[Path | bytes, Path | None, bool]
 
     def __enter__(self) -> Self:
         self._start()
@@ -43,8 +43,8 @@ class Sandbox:
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
 
-    def load(self, model: Path | bytes, data_folder: Path | None = None) -> None:
-        self._model = model, data_folder
+    def load(self, model: Path | bytes, data_folder: Path | None = None, *, optimize: bool = False) -> None:
+        self._model = model, data_folder, optimize
         self._ask(_Session.load, *self._model)
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
