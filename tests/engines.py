@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from emulation import Emulated
 
-from fusewright.cpu.backend import compile_graph, supports
+from fusewright.cpu.backend import compile_graph
 from fusewright.cpu.isa import AVX512, ISAS
 from fusewright.ir import Graph, TensorType, Value, dims
 from fusewright.ir.dims import Substitution
@@ -15,7 +15,7 @@ from fusewright.ir.evaluate import evaluate
 from fusewright.ir.node import as_sequence, sizes_in
 from fusewright.ir.types import is_float
 from fusewright.lowering.evaluate import evaluate_region
-from fusewright.lowering.lower import lower
+from fusewright.lowering.lower import lower, supports
 from fusewright.lowering.region import Region
 from fusewright.lowering.schedule import Reserve
 from fusewright.pipeline.targets import CPU

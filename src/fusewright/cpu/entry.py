@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fusewright.cpu.hosts import HostFunction, StandIn
 from fusewright.cpu.image import Image
 from fusewright.cpu.isa import Isa
 from fusewright.cpu.kernels.kernel import CACHE_LINE, Address, Argument, Fault, Launch, Scratch
@@ -11,6 +10,7 @@ from fusewright.cpu.lang import Function, Int, Val, maximum, minimum
 from fusewright.cpu.sizes import Sizes
 from fusewright.ir import Dim, Expr, Symbol, Value, dims
 from fusewright.ir.types import I64
+from fusewright.lowering.hosts import HostFunction, StandIn
 from fusewright.lowering.memory import Buffer, View
 from fusewright.lowering.schedule import (
     Assign,

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 
 from fusewright.ir import Dim
-from fusewright.lowering.memory import Buffer
-from fusewright.lowering.schedule import Step, While, blocks_of, buffers_of
+from fusewright.lowering.memory import Buffer, View
+from fusewright.lowering.schedule import Schedule, Step, While, blocks_of, buffers_of
 
 
 def lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
@@ -31,6 +31,14 @@ def lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
 
     visit(steps)
     return spans
+
+
+def slots_of(schedule: Schedule, estimate: Callable[[Dim], int]) -> dict[Buffer, int]:
+    """Each input and output has a slot to itself."""
+    places = (*schedule.inputs.values(), *schedule.outputs.values())
+    external = {place.buffer: slot for slot, place in enumerate(p for p in places if isinstance(p, View))}
+    shared = assign_slots(schedule.steps, external, estimate)
+    return external | {buffer: len(external) + slot for buffer, slot in shared.items()}
 
 
 def assign_slots(

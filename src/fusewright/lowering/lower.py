@@ -16,11 +16,20 @@ from fusewright.lowering.terms import build_region
 from fusewright.ops.control import Fail, If, Loop
 from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.movement import Concat, Expand, Reshape, Slice, Transpose
+from fusewright.ops.primitives import PRIMITIVE_DTYPES, is_primitive
 from fusewright.ops.sequential import Scatter
 from fusewright.ops.sizes import NameSizes, ReadSizes
 from fusewright.ops.state import Append
+from fusewright.ops.transformer import Attention
 
 Supports = Callable[[Node], bool]
+
+
+def supports(node: Node) -> bool:
+    """Whether generated code can run this node."""
+    return (is_primitive(node.op) or isinstance(node.op, Attention | Append)) and all(
+        value.dtype in PRIMITIVE_DTYPES for value in (*node.inputs, *node.outputs)
+    )
 
 
 def lower(graph: Graph, supports: Supports) -> Schedule:

@@ -225,6 +225,14 @@ class Region:
             counts += [(core.weights, _reach(core.weights) * core.depth)] if core.weights else []
         return sum(count * view.buffer.dtype.itemsize for view, count in counts)
 
+    @property
+    def flops(self) -> Dim:
+        """The arithmetic of the core, done directly."""
+        if (core := self.core) is None:
+            return 0
+        own = dims.product(self.domain) * core.depth * (2 if core.weights else 1)
+        return own + core.scores.flops if isinstance(core, Attending) else own
+
     def with_terms(self, change: Callable[[Term], Term]) -> Region:
         """`change` is given each term once its operands have been changed."""
         new: dict[Any, Any] = {}

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from fusewright.ir import Dim, Node, Op, Requirement, Symbol, Value
 from fusewright.lowering.memory import Buffer, View
 from fusewright.lowering.region import Region
+from fusewright.runtime import interface
 
 
 @dataclass(frozen=True)
@@ -136,3 +137,12 @@ def buffers_of(step: Step) -> list[Buffer]:
         case Read():
             views = (step.source,)
     return [view.buffer for view in views if isinstance(view, View)]
+
+
+def describe(step: Region | Whole | Host, kind: str, kernel: str) -> interface.Step:
+    if isinstance(step, Host):
+        return interface.Step(step.node.name, kind, (step.node.op.name,), "", kernel)
+    if isinstance(step, Whole):
+        return interface.Step(step.name, kind, (step.op.name,), str(step.output.type), kernel)
+    taps = f" over {'×'.join(str(taps.count) for taps in step.core.taps)}" if step.core else ""
+    return interface.Step(step.name, kind, step.operators, f"{step.output.type}{taps}", kernel)

@@ -24,7 +24,7 @@ def grow_in_place(graph: Graph, carry: Mapping[str, str]) -> tuple[Graph, dict[s
     growths, shapes = {}, {}
     for output, name in carry.items():
         old, new = inputs.get(name), outputs[output]
-        if old is None or (axis := _growing_axis(old, new)) is None:
+        if old is None or (axis := growing_axis(old, new)) is None:
             continue
         growths[name] = Growth(axis)
         appends = new.op == Concat(axis) and new.operands[0] is old and new.dtype in PRIMITIVE_DTYPES
@@ -46,7 +46,7 @@ def grow_in_place(graph: Graph, carry: Mapping[str, str]) -> tuple[Graph, dict[s
     return replace(fragment, outputs=list(results.values())).graph(list(ports.values()), results), growths
 
 
-def _growing_axis(old: Value, new: Value) -> int | None:
+def growing_axis(old: Value, new: Value) -> int | None:
     """The one axis on which the new size is the old one plus something."""
     for axis, (before, after) in enumerate(zip(old.shape, new.shape)):
         own = dims.symbols_of(before)

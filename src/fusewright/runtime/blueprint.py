@@ -1,5 +1,6 @@
 """What an engine is made from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusewright.errors import InputError
+from fusewright.runtime.executable import Executable
 from fusewright.runtime.interface import TensorSpec
 from fusewright.runtime.program import Program
+from fusewright.runtime.runnable import Runnable
 
 
 class Variant(NamedTuple):
@@ -25,8 +28,8 @@ class Variant(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """A model's interface, and how to get a program for it.
+class Outline(ABC):
+    """A model's interface, and how to get a program for it on some device.
 
     Most models have one program. One whose inputs decide its structure has a program for each
     structure, which is compiled on first use.
@@ -38,7 +41,10 @@ class Blueprint:
     optional: frozenset[str]
     #: What about each input decides the structure: "ndim", "shape" or "value".
     decisive: Mapping[str, str]
-    build: Callable[[Variant], Program]
+
+    @abstractmethod
+    def load(self, variant: Variant, threads: int, seeded: np.random.Generator | None) -> Runnable:
+        """Compiles the variant, or finds it in a cache."""
 
     def variant(
         self, inputs: Mapping[str, Any], carry: tuple[tuple[str, str], ...] = (), exact_places: bool = False
@@ -47,6 +53,16 @@ class Blueprint:
         given = {name: inputs[name] for name in sorted({*self.optional, *self.decisive} & inputs.keys())}
         traits = [(name, _trait(value, self.decisive.get(name))) for name, value in given.items()]
         return Variant(given, carry, exact_places, (carry, exact_places, *traits))
+
+
+@dataclass(frozen=True)
+class Blueprint(Outline):
+    """For the CPU, whose programs are data that can be cached."""
+
+    build: Callable[[Variant], Program]
+
+    def load(self, variant: Variant, threads: int, seeded: np.random.Generator | None) -> Executable:
+        return Executable(self.build(variant), threads, seeded)
 
 
 def _trait(value: Any, decisive: str | None) -> Hashable:

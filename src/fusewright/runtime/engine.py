@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import InputError
-from fusewright.runtime.blueprint import Blueprint
+from fusewright.runtime.blueprint import Outline
 from fusewright.runtime.call import NotFinite
-from fusewright.runtime.executable import Executable
 from fusewright.runtime.inputs import check_names
 from fusewright.runtime.interface import CacheReport, Step, StepProfile
 from fusewright.runtime.machine import available_processors, chosen_isa
 from fusewright.runtime.pool import MAX_THREADS
-from fusewright.runtime.program import Program
+from fusewright.runtime.runnable import Compiled, Runnable
 from fusewright.runtime.stream import Stream
 
 #: How many specialised programs an engine keeps.
@@ -26,7 +25,7 @@ MAX_VARIANTS = 32
 class Engine:
     """A compiled model. It holds no state between calls, and may be called from several threads at once."""
 
-    def __init__(self, blueprint: Blueprint, threads: int | None = None, seed: int | None = None) -> None:
+    def __init__(self, blueprint: Outline, threads: int | None = None, seed: int | None = None) -> None:
         if threads is not None and not (
             isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS
         ):
@@ -37,7 +36,7 @@ class Engine:
         #: All programs draw from it, so that none repeats what another has drawn.
         self._seeded = None if seed is None else np.random.default_rng(seed)
         self._names = {spec.name for spec in self.inputs}
-        self._variants: dict[Hashable, Executable] = {}
+        self._variants: dict[Hashable, Runnable] = {}
         self._building = threading.Lock()
         self._usual = None if blueprint.decisive else self._variant({}, ())
 
@@ -98,22 +97,22 @@ class Engine:
         return program.isa if (program := self._program) else chosen_isa()
 
     @property
-    def _program(self) -> Program | None:
+    def _program(self) -> Compiled | None:
         latest = self._usual or next(reversed(self._variants.values()), None)
         return latest.program if latest else None
 
-    def _executable(self, inputs: Mapping[str, Any]) -> Executable:
+    def _executable(self, inputs: Mapping[str, Any]) -> Runnable:
         check_names(inputs, self.inputs, self._blueprint.optional)
         return self._variant(inputs, ())
 
     def _variant(
         self, inputs: Mapping[str, Any], carry: tuple[tuple[str, str], ...], *, exact_places: bool = False
-    ) -> Executable:
+    ) -> Runnable:
         variant = self._blueprint.variant(inputs, carry, exact_places)
         if (executable := self._variants.get(variant.key)) is None:
             with self._building:
                 if (executable := self._variants.get(variant.key)) is None:
-                    executable = Executable(self._blueprint.build(variant), self.threads, self._seeded)
+                    executable = self._blueprint.load(variant, self.threads, self._seeded)
                     kept = [*self._variants.items(), (variant.key, executable)][-MAX_VARIANTS:]
                     self._variants = dict(kept)
         return executable

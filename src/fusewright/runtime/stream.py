@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import InputError
-from fusewright.runtime.blueprint import Blueprint
+from fusewright.runtime.blueprint import Outline
 from fusewright.runtime.call import Array, NotFinite, UnmetSize
-from fusewright.runtime.executable import Executable
 from fusewright.runtime.inputs import as_tensor, bind_sizes, check_names
 from fusewright.runtime.interface import TensorSpec
-from fusewright.runtime.program import Growth, Program
+from fusewright.runtime.program import Growth
+from fusewright.runtime.runnable import Compiled, Runnable
 
 #: The positions that a growing state has room for at first.
 FIRST_ROOM = 256
@@ -26,9 +26,9 @@ class Stream:
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        blueprint: Outline,
         carry: Mapping[str, str],
-        executable_for: Callable[[Mapping[str, Any], bool], Executable],
+        executable_for: Callable[[Mapping[str, Any], bool], Runnable],
     ) -> None:
         self._carry, self._executable_for = dict(carry), executable_for
         self._specs, self._decisive = {spec.name: spec for spec in blueprint.inputs}, blueprint.decisive
@@ -77,7 +77,7 @@ class Stream:
 
     def _run(
         self,
-        executable: Executable,
+        executable: Runnable,
         given: Mapping[str, Any],
         ports: Mapping[str, Any],
         stores: dict[Growth, Array],
@@ -107,16 +107,19 @@ class Stream:
                 f"give input {name!r} in the first call: the model does not say what shape it has"
             )
         given = (spec for spec in self._specs.values() if spec.name in inputs and spec.is_tensor)
-        sizes = {
-            label: size for s in given for label, size in zip(s.shape, as_tensor(inputs[s.name], s).shape)
-        }
+        sizes = {label: size for s in given for label, size in zip(s.shape, _shape(inputs[s.name], s))}
         shape = [dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in spec.shape]
         if growth:
             shape[growth.axis] = 0
         return np.zeros(shape, spec.dtype)
 
 
-def _checked(value: Any, name: str, program: Program) -> Array:
+def _shape(value: Any, spec: TensorSpec) -> tuple[int, ...]:
+    """A tensor on a GPU tells its shape, but cannot be read as an array."""
+    return tuple(value.shape) if hasattr(value, "shape") else as_tensor(value, spec).shape
+
+
+def _checked(value: Any, name: str, program: Compiled) -> Array:
     """The value for an input that grows in place. The program only sees its store, and its shape."""
     port = next(port.spec for port in program.inputs if port.spec.name == name)
     spec = TensorSpec(name, port.dtype, port.shape[:-1])

@@ -69,7 +69,7 @@ class _Window:
         self.terms.report_faults()
         vectors = dims.product(self.region.domain[:-1]) * self.channels.count
         cycles = dims.floordiv(vectors * (self.core.depth + self.terms.cost + 2), FMA_RATE)
-        flops = dims.product(self.region.domain) * self.core.depth * (2 if self.weights else 1)
+        flops = self.region.flops
         return k.launch(
             "window", dims.product(outer) * pieces * dims.minimum(self.channels.count, 1), cycles, flops
         )
