@@ -40,7 +40,8 @@ def test_weights_become_floats(weights):
 
 
 def test_activations_stay_quantized():
-    body = "p = QuantizeLinear(x, half) a = DequantizeLinear(p, half) w = DequantizeLinear(q, half) y = MatMul(a, w)"
+    body = """p = QuantizeLinear(x, half) a = DequantizeLinear(p, half)
+        w = DequantizeLinear(q, half) y = MatMul(a, w)"""
     assert dequantized(body) == "DequantizeLinear MatMul QuantizeLinear"
 
 
