@@ -28,7 +28,7 @@ from fusewright.ops.transformer import Adjustment, Attention, Rotary
 from fusewright.passes.cuts import smallest_side
 from fusewright.passes.flow import Flow, Port, Step, ports_of
 from fusewright.passes.rebuilding import Rebuilder, retyped
-from fusewright.passes.selection import EXCLUDED, FEEDS_A_SIZE, POSITIONAL, Selection, gains
+from fusewright.passes.selection import EXCLUDED, FEEDS_A_SIZE, POSITIONAL, RECURRENT, Selection, gains
 from fusewright.passes.sensitive import ATTENDED, NORMS, Sensitivity
 
 #: Norms, softmax and means are among them, since they sum in f32 whatever their operands are.
@@ -83,8 +83,12 @@ class MixedPrecision:
     def _obstacle(self, node: Node) -> str:
         if self._selection.excludes(node):
             return EXCLUDED
+        if isinstance(node.op, MultiHeadAttention) and len(node.inputs) > ATTENDED:
+            return "its mask needs f32"
+        if node.op.name in RECURRENT:
+            return "rounding would add up in its state"
         if not _takes_any_float(node):
-            return "its mask needs f32" if gains(node) else "its types are fixed"
+            return "its types are fixed"
         operands = [
             self._stand_in(value) if _follows(node, position) else Value(value.type, array=value.array)
             for position, value in enumerate(node.inputs)
@@ -111,8 +115,6 @@ class MixedPrecision:
 
 
 def _takes_any_float(node: Node) -> bool:
-    if isinstance(node.op, MultiHeadAttention):
-        return len(node.inputs) == ATTENDED
     if isinstance(node.op, Imported) and node.op.name in _IMPORTED_FOR_ANY_FLOAT:
         return True
     return gains(node) or (isinstance(node.op, _FOR_ANY_FLOAT) and not isinstance(node.op, BitCast))

@@ -12,6 +12,7 @@ from fusewright.passes.sensitive import is_layer
 
 #: A stored tensor of fewer elements is not worth an error.
 LARGE_TABLE = 1 << 14
+RECURRENT = ("LSTM", "GRU", "RNN")
 
 FEEDS_A_SIZE = "it decides a size"
 POSITIONAL = "it computes positions or masks"
@@ -48,4 +49,4 @@ def gains(node: Node) -> bool:
         return False
     if isinstance(node.op, Gather):
         return (table := node.inputs[0].array) is not None and table.size >= LARGE_TABLE
-    return is_layer(node) or (isinstance(node.op, Imported) and node.op.name == "Einsum")
+    return is_layer(node) or (isinstance(node.op, Imported) and node.op.name in ("Einsum", *RECURRENT))

@@ -1,0 +1,84 @@
+"""The ways to narrow the layers of a file, and what each layer has to gain."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from fusewright.formats.network import Network
+from fusewright.formats.onnx.trial import Spellings
+from fusewright.formats.onnx.versions import signature
+from fusewright.ir import Array, DType, Graph, Node, Op, dims
+from fusewright.lowering.estimate import estimator
+from fusewright.ops.convolution import Convolution
+from fusewright.ops.foreign import Imported
+from fusewright.ops.indexing import Gather
+from fusewright.ops.normalization import GroupNorm, InstanceNorm
+from fusewright.ops.reduction import Softmax
+from fusewright.passes.decompose import Decomposition
+from fusewright.passes.mixed_precision import MixedPrecision
+from fusewright.passes.quantizing import Quantization, calibrated_values
+from fusewright.passes.selection import Selection
+from fusewright.rewrite import Rewriter
+from fusewright.tune.calibration import ranges
+
+#: One sample in this many is kept out of calibration, so that the error includes what clipping does.
+HELD_OUT = 4
+#: ONNX does not say in which type these sum.
+_MAY_SUM_NARROW = (Softmax, InstanceNorm, GroupNorm)
+
+
+class Narrowing(Protocol):
+    #: Each layer, with why it must stay f32, if it must.
+    layers: dict[Node, str]
+
+    def converted(self, kept: Collection[Node] = ()) -> Graph: ...
+
+
+def with_open_scans(graph: Graph) -> Graph:
+    """A copy in which each Scan is a loop, whose body can be converted."""
+    rewriter = Rewriter(graph.copy())
+    Decomposition(allow=["Scan"]).run(rewriter)
+    return rewriter.graph
+
+
+def mixed_file(network: Network, dtype: DType, selection: Selection) -> Narrowing:
+    spellings = Spellings(network.opset, network.dialect)
+
+    def supports(node: Node) -> bool:
+        if isinstance(node.op, Imported):
+            spelling = signature(node.op.name, network.opset)
+            return bool(spelling and spelling.accepts(0, dtype))
+        return not isinstance(node.op, _MAY_SUM_NARROW) and node in spellings
+
+    mixed = MixedPrecision(network.graph, dtype, selection, supports)
+    # A cast would come between the layer and the pairs that make it an integer kernel.
+    quantized = [node for node in mixed.layers if _dequantizes(node.inputs[0].op)]
+    mixed.layers.update(dict.fromkeys(quantized, "it is quantized already"))
+    return mixed
+
+
+def _dequantizes(op: Op | None) -> bool:
+    return isinstance(op, Imported) and op.name == "DequantizeLinear"
+
+
+def quantized_file(
+    network: Network, selection: Selection, samples: Sequence[Mapping[str, Array]]
+) -> Narrowing:
+    values = calibrated_values(network.graph)
+    seen = (sample for number, sample in enumerate(samples, 1) if number % HELD_OUT)
+    return Quantization(network.graph, ranges(network.graph, values, seen, network.defaults), selection)
+
+
+def gains_of(graph: Graph, layers: Collection[Node]) -> dict[Node, float]:
+    """A layer's share of the multiplications, plus its share of the weights."""
+    estimate = estimator(graph)
+    work = {node: estimate(node.outputs[0].type.size * _terms(node)) for node in layers}
+    stored = {node: sum(x.data.size for x in node.inputs if x.array is not None) for node in layers}
+    all_work, all_stored = (max(sum(each.values()), 1) for each in (work, stored))
+    return {node: max(work[node], 1) / all_work + stored[node] / all_stored for node in layers}
+
+
+def _terms(node: Node) -> dims.Dim:
+    """About how many products each result sums."""
+    if isinstance(node.op, Convolution):
+        return dims.product(node.inputs[1].shape[1:])
+    return 1 if isinstance(node.op, Gather) else dims.product(node.inputs[0].shape[-1:])
