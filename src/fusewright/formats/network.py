@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from fusewright.errors import InputError, ModelError
+from fusewright.formats.naming import Original
 from fusewright.formats.onnx.dialect import Dialect
 from fusewright.formats.onnx.files import dtype_of
 from fusewright.formats.onnx.versions import NEWEST_OPSET, opsets_of
@@ -31,6 +32,8 @@ class Network:
     reread: Callable[[Mapping[str, TensorType], Mapping[str, Array]], Network] | None = None
     #: The operators that it may be written with.
     dialect: Dialect = field(default_factory=Dialect)
+    #: What it was read from, if that is not ONNX.
+    original: Original | None = None
 
     @property
     def opset(self) -> int:

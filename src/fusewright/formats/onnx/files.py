@@ -41,6 +41,8 @@ def parse(data: bytes) -> onnx.ModelProto:
         raise ModelError("it is a Git LFS pointer, not a model; run `git lfs pull`")
     if data.lstrip()[:1] == b"<":
         raise ModelError("it is an HTML or XML page, not a model; download the raw file")
+    if data[4:8] == b"TFL3":
+        raise ModelError("it is a TFLite model; give the path of a file whose name ends in .tflite")
     raise ModelError("it is not an ONNX model, or it is cut short or corrupt; export or download it again")
 
 

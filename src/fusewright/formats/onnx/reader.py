@@ -30,11 +30,13 @@ def read_onnx(
     *,
     specialise: bool = False,
     own_bytes: bytes = b"",
+    weights: Mapping[str, Array] | None = None,
 ) -> Network:
     """`types` replaces the declared types of some inputs, and `values` makes others constants.
 
     `specialise` understands an If whose branches differ in rank, at the price of a larger graph.
-    `own_bytes` are those that `parse_in_place` was given.
+    `own_bytes` are those that `parse_in_place` was given. `weights` are constants that the model reads
+    without holding them.
     """
     check_names(model)
     opsets = opsets_of(model.opset_import)
@@ -49,7 +51,7 @@ def read_onnx(
     declared = {info.name: info.type for info in model.graph.input}
     defaults = file.tensors.of_graph(model.graph, declared.__contains__)
     # Before IR version 4, every weight had to be listed as an input.
-    fixed = {**(defaults if model.ir_version < 4 else {}), **(values or {})}
+    fixed = {**(defaults if model.ir_version < 4 else {}), **(weights or {}), **(values or {})}
     defaults = {name: array for name, array in defaults.items() if name not in fixed}
     labels: dict[str, Dim] = {}
     inputs = {}
@@ -65,8 +67,8 @@ def read_onnx(
     is_incomplete = any(value.type == UNKNOWN for value in graph.inputs) or any(
         isinstance(node.op, Opaque) for node in graph.nodes()
     )
-    reread = partial(read_onnx, model, path, specialise=True, own_bytes=own_bytes) if is_incomplete else None
-    return Network(graph, _header(model), defaults, reread)
+    reread = partial(read_onnx, model, path, specialise=True, own_bytes=own_bytes, weights=weights)
+    return Network(graph, _header(model), defaults, reread if is_incomplete else None)
 
 
 def _is_readable(model: onnx.ModelProto, opset: int) -> bool:

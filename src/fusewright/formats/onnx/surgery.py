@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping, MutableSequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import onnx
 
+from fusewright.formats.naming import Original
 from fusewright.formats.onnx.scopes import captured_names
 
 
@@ -17,10 +18,14 @@ class OnnxFile:
     #: Where it was read from. External data lies beside that.
     path: Path | None = None
     is_edited: bool = False
+    #: The model of another format that it is a translation of.
+    original: Original | None = None
+    #: The temporary folder that `path` lies in, which lasts as long as this does.
+    home: object = None
 
     def draft(self) -> Self:
         """A copy that may be edited."""
-        return type(self)(deepcopy(self.model), self.path, is_edited=True)
+        return replace(self, model=deepcopy(self.model), is_edited=True)
 
 
 def name_of(node: onnx.NodeProto) -> str:

@@ -50,7 +50,7 @@ class CachedModel:
     """`options` is all that `parse` depends on, besides the model and the instruction set."""
 
     def __init__(
-        self, origin: Origin, parse: Callable[[bytes], Parsed], folder: Folder, options: object, isa: str
+        self, origin: Origin, parse: Callable[[Any], Parsed], folder: Folder, options: object, isa: str
     ) -> None:
         self._origin, self._parse, self._folder = origin, parse, folder
         self._options, self._isa = digest(options), isa

@@ -2,12 +2,20 @@
 
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from fusewright.runtime.cache.digests import FileDigests, digest
 from fusewright.runtime.cache.folder import Folder
+
+
+@runtime_checkable
+class Stored(Protocol):
+    """A model that its reader takes by the paths of its files."""
+
+    @property
+    def files(self) -> Sequence[Path]: ...
 
 
 class ModelBytes:
@@ -43,11 +51,23 @@ class ModelFile:
         """A file that is missing or out of bounds has none. The model's reader reports it."""
         home = self.path.parent.resolve()
         path = Path(os.path.normpath(home / location))
-        is_usable = path.is_relative_to(home) and _is_readable(path)
-        return ModelFile(path, self._digest_of).digests([])[0] if is_usable else ""
+        return _current_digest(path, self._digest_of) if path.is_relative_to(home) else ""
 
 
-Origin: TypeAlias = ModelBytes | ModelFile
+class ModelFiles:
+    """All of them are found by name, so an engine that must compile again needs them where they were."""
+
+    def __init__(self, model: Stored, digest_of: FileDigests) -> None:
+        self.path, self._model, self._digest_of = model.files[0], model, digest_of
+
+    def read(self) -> Any:
+        return self._model
+
+    def digests(self, external_files: Iterable[str]) -> list[str]:
+        return [digest([(file.suffix, _current_digest(file, self._digest_of)) for file in self._model.files])]
+
+
+Origin: TypeAlias = ModelBytes | ModelFile | ModelFiles
 
 
 def origin_of(source: object, folder: Folder) -> Origin | None:
@@ -56,7 +76,11 @@ def origin_of(source: object, folder: Folder) -> Origin | None:
         return ModelBytes(bytes(source))
     if isinstance(source, str | os.PathLike) and _is_readable(Path(source)):
         return ModelFile(Path(source), FileDigests(folder))
-    return None
+    return ModelFiles(source, FileDigests(folder)) if isinstance(source, Stored) and source.files else None
+
+
+def _current_digest(path: Path, digest_of: FileDigests) -> str:
+    return ModelFile(path, digest_of).digests([])[0] if _is_readable(path) else ""
 
 
 def _is_readable(path: Path) -> bool:

@@ -1,0 +1,172 @@
+"""Finds the model that a path or an object stands for. A warm start imports this, and so nothing heavy."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fusewright.errors import InputError, ModelError, UnsupportedError
+
+
+@dataclass(frozen=True)
+class Format:
+    """One other than ONNX. Its package here has the modules `files`, `reader` and `oracle`."""
+
+    name: str
+    #: What runs such a model without us, and what `pip install` takes to bring it.
+    framework: str
+    requirement: str
+    #: The options of its oracle that choose kernels which round differently.
+    other_kernels: Mapping[str, bool] = field(default_factory=dict)
+
+    def module(self, name: str) -> ModuleType:
+        return importlib.import_module(f"{__package__}.{self.name}.{name}")
+
+    @property
+    def is_installed(self) -> bool:
+        return importlib.util.find_spec(self.package) is not None
+
+    @property
+    def package(self) -> str:
+        """PyTorch's oracle cannot be asked, since it imports PyTorch."""
+        return "torch" if self == TORCH else str(self.module("oracle").PACKAGE)
+
+
+TORCH = Format("torch", "PyTorch", "'fusewright[torch]'")
+FORMATS = (
+    Format("paddle", "Paddle Inference", "paddlepaddle", {"optimize": True}),
+    Format("tflite", "LiteRT", "ai-edge-litert", {"reference": True}),
+    Format("tensorflow", "TensorFlow", "tensorflow", {"optimize": True}),
+    TORCH,
+)
+
+_TO_TORCH = "load it into its nn.Module, and pass that with example_inputs=, or export it with torch.onnx"
+_TO_KERAS = "load it in Keras, and give the folder that model.export(FOLDER) writes"
+#: Files that hold no inference graph: what each is, and the remedy.
+_CHECKPOINTS = {
+    **dict.fromkeys((".pt", ".pth"), f"a PyTorch checkpoint or TorchScript archive; {_TO_TORCH}"),
+    ".ckpt": f"a training checkpoint; if it is PyTorch's, {_TO_TORCH}; if TensorFlow's, export a SavedModel",
+    ".safetensors": f"a checkpoint with weights alone; {_TO_TORCH}",
+    **dict.fromkeys((".h5", ".hdf5", ".keras"), f"a Keras checkpoint; {_TO_KERAS}"),
+}
+#: What exporters add to the name of an ONNX file for that of its weights.
+_ONNX_DATA = (".onnx.data", ".onnx_data")
+
+
+@dataclass(frozen=True)
+class Original:
+    """A model of a format other than ONNX."""
+
+    format: Format
+    #: What its reader and its oracle take: the first of the files, or an object of the framework.
+    source: Any
+    files: Sequence[Path] = ()
+
+    @property
+    def path(self) -> Path | None:
+        return self.files[0] if self.files else None
+
+
+def identified(source: Any, example_inputs: object = None, trust: bool = False) -> Any:
+    """An `Original`, or the path of an ONNX file. Any other `source` is returned as it is."""
+    torch = sys.modules.get("torch")  # Nobody holds one of its objects without having imported it.
+    if torch and isinstance(source, torch.nn.Module):
+        return Original(TORCH, TORCH.module("programs").exported(source, example_inputs))
+    if example_inputs is not None:
+        raise InputError("example_inputs are for a torch.nn.Module; for this model, leave them out")
+    if torch and isinstance(source, torch.export.ExportedProgram):
+        return Original(TORCH, source)
+    if not isinstance(source, str | os.PathLike):
+        return source
+    with reading(path := Path(source)):
+        try:
+            found = _in_folder(path) if path.is_dir() else _at(path)
+        except (OSError, ValueError) as error:
+            raise unreadable(error) from None
+        if isinstance(found, Original) and found.format == TORCH and not trust:
+            raise ModelError(
+                "loading a .pt2 file unpickles it, which can run any code; "
+                "if you trust its source, pass trust=True (--trust on the command line)"
+            )
+    return found
+
+
+@contextmanager
+def reading(path: Path | None) -> Iterator[None]:
+    """Names the file in the errors that are about it."""
+    try:
+        yield
+    except (ModelError, UnsupportedError) as error:
+        raise type(error)(f"cannot read {path or 'the model'}: {error}") from None
+
+
+def unreadable(error: OSError | ValueError) -> ModelError:
+    return ModelError(f"{getattr(error, 'strerror', error)}; give the path of a model's file or folder")
+
+
+def _at(path: Path) -> Original | Path:
+    name = path.name.lower()
+    if name.endswith(_ONNX_DATA):
+        return path.with_name(path.name[: -len(".data")])
+    if _is_onnx(path):
+        return path
+    if original := next(_originals(path), None):
+        return original
+    path.stat()
+    _refuse_checkpoint(path)
+    return path
+
+
+def _in_folder(folder: Path) -> Original | Path:
+    """An ONNX file beside another format's model is taken to be made from it, and so comes second."""
+    entries = sorted(folder.iterdir())
+    onnx_files = [entry for entry in entries if entry.is_file() and _is_onnx(entry)]
+    try:
+        originals = [found for found in _originals(folder) if found.source.name not in _names(onnx_files)]
+    except ModelError:
+        if not onnx_files:
+            raise
+        originals = []
+    found: Sequence[Original | Path] = originals or onnx_files
+    if len(found) > 1:
+        names = ", ".join(_names([each.source for each in originals] or onnx_files))
+        raise ModelError(f"the folder holds several models ({names}); give the path of one")
+    if found:
+        return found[0]
+    for entry in entries:
+        _refuse_checkpoint(entry)
+    raise ModelError(
+        "the folder holds no ONNX, Paddle, TensorFlow, TFLite or PyTorch model; give one that does"
+    )
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    return [path.name for path in paths]
+
+
+def _originals(path: Path) -> Iterator[Original]:
+    for format in (
+        each for each in FORMATS if Path(__file__).with_name(each.name).joinpath("reader.py").exists()
+    ):
+        if files := format.module("files").model_files(path):
+            files = [file.absolute() for file in files]
+            yield Original(format, files[0], files)
+
+
+def _is_onnx(path: Path) -> bool:
+    if path.suffix.lower() != ".pb" or not path.is_file():
+        return path.suffix.lower() == ".onnx"
+    # TensorFlow shares this suffix. Of its files, only a SavedModel begins with a version, and that is 1.
+    with path.open("rb") as file:
+        return b"\x08\x03" <= file.read(2) < b"\x09"
+
+
+def _refuse_checkpoint(path: Path) -> None:
+    if description := _CHECKPOINTS.get(path.suffix.lower()):
+        raise ModelError(f"{path.name} is not an inference model, but {description}")
