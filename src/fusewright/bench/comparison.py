@@ -17,8 +17,11 @@ from fusewright.bench.process import EngineProcess, engine_process
 from fusewright.bench.results import Comparison, Measurement, Ratio
 from fusewright.bench.worker import Worker
 from fusewright.errors import Error
+from fusewright.formats.naming import Original, identified
+from fusewright.formats.onnx.writer import save_onnx
+from fusewright.pipeline.sources import read_source
 from fusewright.verify.compare import MismatchError, output_error
-from fusewright.verify.oracle import Oracle, OracleError
+from fusewright.verify.oracle import Oracle
 
 ROUNDS = 21
 SLICE_SECONDS = 0.1
@@ -44,9 +47,12 @@ def compare_engines(
 ) -> Comparison:
     """Measures `engines` (by default all that are installed) against the first of them, the subject.
 
-    The subject's failure is raised. A peer's failure becomes a note, and the others carry on.
+    A model of another format also runs in its framework, which is then the oracle. The subject's failure
+    is raised. A peer's failure becomes a note, and the others carry on.
     """
-    subject, *peers = engines or installed_engines()
+    job = replace(job, model=identified(job.model))
+    original = job.model if isinstance(job.model, Original) else None
+    subject, *peers = engines or [*installed_engines(), *([original.format.framework] if original else [])]
     contestants: dict[str, _Contestant] = {}
     notes: dict[str, str] = {}
 
@@ -61,7 +67,11 @@ def compare_engines(
             notes[name] = str(error)
 
     with ExitStack() as processes:
-        job = replace(job, cache=Path(processes.enter_context(tempfile.TemporaryDirectory())))
+        folder = Path(processes.enter_context(tempfile.TemporaryDirectory()))
+        job = replace(job, cache=folder / "cache")
+        if original and not (engines and original.format.framework in engines):
+            job = replace(job, translation=folder / "model.onnx")
+            save_onnx(read_source(original), job.onnx)
         contestants[subject] = _start(subject, job, processes)
         job = replace(job, threads=contestants[subject].threads)
         for name in peers:
@@ -76,8 +86,14 @@ def compare_engines(
                 with dropping_failed_peer(name):
                     contestant.latencies.append(contestant.process.ask(Worker.time_slice, slice_seconds))
                     contestant.peak_bytes = contestant.process.ask(Worker.peak_memory)
+        judge = (
+            original
+            if original and (original.format.framework in contestants or not job.translation)
+            else None
+        )
+        outputs = {name: contestant.outputs for name, contestant in contestants.items()}
+        errors, unchecked = _check(job, judge, outputs)
 
-    errors, unchecked = _check(job, {name: contestant.outputs for name, contestant in contestants.items()})
     measurements = {
         name: Measurement(
             seconds=statistics.median(contestant.latencies),
@@ -90,7 +106,12 @@ def compare_engines(
         for name, contestant in contestants.items()
     }
     shapes = {name: array.shape for name, array in job.inputs.items()}
-    return Comparison(job.threads, shapes, measurements, notes | unchecked)
+    oracle = (
+        judge.format.framework
+        if judge
+        else "ONNX Runtime" + ", on the model as Fusewright reads it" * bool(original)
+    )
+    return Comparison(job.threads, shapes, measurements, notes | unchecked, oracle)
 
 
 def _start(engine: str, job: Job, processes: ExitStack) -> _Contestant:
@@ -105,17 +126,26 @@ def _first_result(
     engine: str, job: Job, processes: ExitStack
 ) -> tuple[EngineProcess, int | None, Tensors, float]:
     started = time.perf_counter()
-    process = processes.enter_context(engine_process())
+    process = processes.enter_context(engine_process(job.interpreters.get(engine)))
     threads = process.ask(Worker.load, engine, job)
     outputs = process.ask(Worker.run)
     return process, threads, outputs, time.perf_counter() - started
 
 
-def _check(job: Job, outputs: dict[str, Tensors]) -> tuple[dict[str, float], dict[str, str]]:
+def _answer(job: Job, original: Original | None) -> Tensors:
+    if not original:
+        return Oracle(job.onnx, threads=job.threads).run(job.inputs)
+    with engine_process(job.interpreters.get(original.format.framework)) as process:
+        return process.ask(Worker.answer, original, job)
+
+
+def _check(
+    job: Job, original: Original | None, outputs: dict[str, Tensors]
+) -> tuple[dict[str, float], dict[str, str]]:
     """Each engine's error, and the reason for each engine that has none."""
     try:
-        want = Oracle(job.model, threads=job.threads).run(job.inputs)
-    except OracleError as error:
+        want = _answer(job, original)
+    except Error as error:
         return {}, dict.fromkeys(outputs, f"Outputs not checked. {error}")
     errors, reasons = {}, {}
     for name, got in outputs.items():

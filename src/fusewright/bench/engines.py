@@ -4,10 +4,12 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+
+from fusewright.formats.naming import Original
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -16,11 +18,21 @@ Tensors = Mapping[str, np.ndarray]
 class Job:
     """What every engine is asked to do."""
 
-    model: Path
+    model: Path | Original
     inputs: Tensors
     threads: int | None = None
     shapes: Mapping[str, Sequence[int]] | None = None  # those that Fusewright pins
     cache: Path | None = None  # Fusewright's, in place of the user's
+    #: The interpreter of each engine that has an environment of its own.
+    interpreters: Mapping[str, Path] = field(default_factory=dict)
+    #: A model of another format as ONNX, for the engines that take nothing else.
+    translation: Path | None = None
+
+    @property
+    def onnx(self) -> Path:
+        path = self.translation or self.model
+        assert isinstance(path, Path)
+        return path
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,14 @@ def _load_fusewright(job: Job) -> Loaded:
 def _load_onnxruntime(job: Job) -> Loaded:
     from fusewright.verify.oracle import Oracle
 
-    return Loaded(Oracle(job.model, optimize=True, threads=job.threads).run, job.threads)
+    return Loaded(Oracle(job.onnx, optimize=True, threads=job.threads).run, job.threads)
+
+
+def _load_framework(job: Job) -> Loaded:
+    from fusewright.verify.oracle import FrameworkOracle
+
+    assert isinstance(job.model, Original)
+    return Loaded(FrameworkOracle(job.model, optimize=True, threads=job.threads).run, job.threads)
 
 
 def _load_openvino(job: Job) -> Loaded:
@@ -54,7 +73,7 @@ def _load_openvino(job: Job) -> Loaded:
     import openvino
 
     core = openvino.Core()
-    model = core.read_model(job.model)
+    model = core.read_model(job.onnx)
     # A result is named after its ONNX output, whereas its tensor collects the names of all its aliases.
     names = [result.get_friendly_name().rpartition("/sink_port_")[0] for result in model.get_results()]
     model.reshape({name: openvino.PartialShape(list(array.shape)) for name, array in job.inputs.items()})
@@ -74,6 +93,11 @@ def _load_openvino(job: Job) -> Loaded:
 LOADERS = {"fusewright": _load_fusewright, "onnxruntime": _load_onnxruntime, "openvino": _load_openvino}
 
 
+def load(engine: str, job: Job) -> Loaded:
+    """An engine that is not among `LOADERS` is the model's own framework."""
+    return LOADERS.get(engine, _load_framework)(job)
+
+
 def installed_engines() -> list[str]:
-    """The engines that can be timed here, Fusewright first."""
+    """The engines that can time an ONNX model here, Fusewright first."""
     return [name for name in LOADERS if importlib.util.find_spec(name)]

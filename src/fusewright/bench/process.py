@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from fusewright.bench.worker import Worker
 from fusewright.verify.child import Arguments, Child, Reply, child_process
@@ -28,7 +29,7 @@ class EngineProcess:
 
 
 @contextmanager
-def engine_process() -> Iterator[EngineProcess]:
+def engine_process(interpreter: Path | None = None) -> Iterator[EngineProcess]:
     """A fresh worker, which lives until the block ends."""
-    with child_process(Worker.__module__) as child:
+    with child_process(Worker.__module__, interpreter=interpreter) as child:
         yield EngineProcess(child)

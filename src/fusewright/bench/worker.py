@@ -6,7 +6,8 @@ import statistics
 import time
 from pathlib import Path
 
-from fusewright.bench.engines import LOADERS, Job, Loaded, Tensors
+from fusewright.bench.engines import Job, Loaded, Tensors, load
+from fusewright.formats.naming import Original
 from fusewright.verify.child import serve
 
 
@@ -18,12 +19,18 @@ class Worker:
 
     def load(self, engine: str, job: Job) -> int | None:
         """Compiles the model, and answers with the engine's thread count."""
-        self._job, self._loaded = job, LOADERS[engine](job)
+        self._job, self._loaded = job, load(engine, job)
         return self._loaded.threads
 
     def run(self) -> Tensors:
         """The outputs for the job's inputs."""
         return self._loaded.run(self._job.inputs)
+
+    def answer(self, original: Original, job: Job) -> Tensors:
+        """What the outputs should be, by the model's own framework."""
+        from fusewright.verify.oracle import FrameworkOracle
+
+        return FrameworkOracle(original, threads=job.threads).run(job.inputs)
 
     def cache_miss(self) -> str:
         """Why the model had to be compiled, or nothing."""

@@ -1,6 +1,7 @@
 """An object in a process of its own, so that its crash or its hang is an error and no more."""
 
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import IO, Any, TypeVar, TypeVarTuple, cast
 
 from fusewright.errors import Error
@@ -54,15 +56,19 @@ class Child:
 
 
 @contextmanager
-def child_process(module: str, max_seconds: float | None = None) -> Iterator[Child]:
-    """Runs `module`, which calls `serve`, until the block ends."""
+def child_process(
+    module: str, max_seconds: float | None = None, interpreter: Path | None = None
+) -> Iterator[Child]:
+    """Runs `module`, which calls `serve`, until the block ends. Another `interpreter` is lent our source."""
+    lent = {"PYTHONPATH": str(Path(__file__).parents[2])} if interpreter else {}
     ours, theirs = multiprocessing.Pipe()
     with ours, tempfile.TemporaryFile() as log:
         with theirs:
             # A new interpreter, since multiprocessing's would import the parent's main module as well.
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                [interpreter or sys.executable, "-P", "-m", module, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
+                env=os.environ | lent,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -20,6 +20,7 @@ from fusewright.pipeline.exporting import Export, Options
 from fusewright.rewrite.driver import BrokenRule, Edit
 from fusewright.runtime.precision import PrecisionReport
 from fusewright.verify.bisection import first_wrong_edit
+from fusewright.verify.frameworks import reference_for
 from fusewright.verify.probes import Sample, Shapes
 from fusewright.verify.reference import LoadCheck, Reference
 from fusewright.verify.sandbox import Sandbox
@@ -80,7 +81,7 @@ class _Attempt:
 def optimize_file(
     file: OnnxFile, options: Options, checks: Checks, output: Path | None
 ) -> tuple[Network, Report]:
-    size_before = files.size_on_disk(file.model, file.path) if file.path else None
+    size_before = _size_of(file)
     with ExitStack() as cleanup:
         # The sandbox comes first, so that it starts up while the model is read.
         sandbox = cleanup.enter_context(Sandbox()) if checks.verify or output else None
@@ -88,7 +89,10 @@ def optimize_file(
         export = Export(file, options)
         judge: Reference | LoadCheck | None = LoadCheck(sandbox, export.source) if sandbox else None
         if sandbox and checks.verify:
-            judge = Reference(sandbox, export.source, export.network, checks.samples, checks.test_shapes)
+            is_cut = bool(options.inputs or options.outputs)
+            judge = reference_for(
+                sandbox, export.source, export.network, checks.samples, checks.test_shapes, is_cut=is_cut
+            )
 
         def attempt(banned: Sequence[str], edit_count: int | None) -> _Attempt:
             network, rewriter = export.rewritten(banned, edit_count)
@@ -138,10 +142,16 @@ def _culprit(wrong: _Attempt, attempt: Callable[[int], _Attempt]) -> LeftOut:
         return LeftOut(
             edit.rule, " ".join([f"It is wrong at node {edit.node!r}.", *verdicts[edit.number].notes])
         )
-    problem = "Even with no rewrite, the written model fails its check."
+    problem = f"Even with no rewrite, the written model fails its check against {verdicts[0].oracle}."
     raise VerificationError(
         " ".join([problem, *verdicts[0].notes, "If you chose an opset, try an older one."])
     )
+
+
+def _size_of(file: OnnxFile) -> int | None:
+    if file.original:
+        return sum(part.stat().st_size for part in file.original.files if part.is_file()) or None
+    return files.size_on_disk(file.model, file.path) if file.path else None
 
 
 def count_operators(model: onnx.ModelProto) -> dict[str, int]:

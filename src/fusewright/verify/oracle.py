@@ -1,4 +1,4 @@
-"""The reference answers: the source model in ONNX Runtime, an implementation independent of ours."""
+"""The reference answers: the source model in ONNX Runtime or its framework, which are independent of us."""
 
 import importlib
 import os
@@ -9,13 +9,14 @@ from types import ModuleType
 import numpy as np
 
 from fusewright.errors import Error
+from fusewright.formats.naming import Format, Original
 
 _FATAL_ONLY = 4  # ONNX Runtime logs each error as well as raising it
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class OracleError(Error):
-    """ONNX Runtime cannot load the model, or refuses the inputs."""
+    """The oracle cannot load the model, or refuses the inputs."""
 
 
 class Oracle:
@@ -55,6 +56,38 @@ class Oracle:
             return dict(zip(self._output_names, self._session.run(self._output_names, dict(inputs))))
         except Exception as error:
             raise OracleError(f"ONNX Runtime refuses these inputs: {error}") from error
+
+
+class FrameworkOracle:
+    """A model in the framework that saved it, by default unoptimized."""
+
+    def __init__(
+        self,
+        original: Original,
+        *,
+        optimize: bool = False,
+        threads: int | None = None,
+        other_kernels: bool = False,
+    ) -> None:
+        format = original.format
+        self._framework = format.framework
+        options = {"optimize": optimize, **(format.other_kernels if other_kernels else {})}
+        require_framework(format)
+        try:
+            self._session = format.module("oracle").Session(original.source, threads, **options)
+        except Exception as error:
+            raise OracleError(f"{self._framework} cannot load the model: {error}") from error
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        try:
+            return dict(self._session.run(inputs))
+        except Exception as error:
+            raise OracleError(f"{self._framework} refuses these inputs: {error}") from error
+
+
+def require_framework(format: Format) -> None:
+    if not format.is_installed:
+        raise OracleError(f"{format.framework} is not installed (pip install {format.requirement}).")
 
 
 def import_onnxruntime() -> ModuleType:

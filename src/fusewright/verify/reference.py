@@ -43,8 +43,8 @@ ENOUGH_NUMBERS, MAX_DRAWS = 256, 8
 _REMEDY = "Give real inputs with --input NAME=FILE.npy (samples= in Python), or sizes with --test-shape."
 
 
-@dataclass
-class _Case:
+@dataclass(eq=False)
+class Case:
     feed: Feed
     want: dict[str, Array]
     tolerance: Distance = FLOOR
@@ -73,9 +73,9 @@ class Reference:
         """Runs `file`, of which `network` is the reading."""
         self._sandbox, self._harness = sandbox, Harness()
         self._load_check = LoadCheck(sandbox, file)
-        self._cases: list[_Case] = []
+        self._cases: list[Case] = []
         self._notes: list[str] = []
-        self._nudges = 0
+        self._nudges, self._oracle = 0, Verdict.oracle
         try:
             network = self._load_around_holes(file, network)
         except Error as error:
@@ -104,7 +104,11 @@ class Reference:
             try:
                 trials.append(self._trial(case, got, channels_last))
             except MismatchError as mismatch:
-                return Verdict(Status.DIFFERENT, notes=[f"With inputs of shapes {case.shapes}: {mismatch}"])
+                return Verdict(
+                    Status.DIFFERENT,
+                    notes=[f"With inputs of shapes {case.shapes}: {mismatch}"],
+                    oracle=self._oracle,
+                )
         return self._agreement([trial for trial in trials if trial])
 
     def _load(self, file: Path | OnnxFile) -> None:
@@ -156,19 +160,19 @@ class Reference:
                 refusal = refusal or str(error)
                 continue
             taken = {n.removesuffix(CONDITION): bool(x) for n, x in outputs.items() if n.endswith(CONDITION)}
-            self._cases.append(case := _Case(feed, tensors_of(outputs), conditions=taken))
+            self._cases.append(case := Case(feed, tensors_of(outputs), conditions=taken))
             if may_draw(self._file.model) and self._change(case, feed).error:
                 case.tolerance = UNBOUNDED
         return refusal
 
-    def _change(self, case: _Case, feed: Feed) -> Distance:
+    def _change(self, case: Case, feed: Feed) -> Distance:
         """How far the loaded model's answer to `feed` is from the case's."""
         try:
             return _distance(self._sandbox.run(feed), case.want)
         except (MismatchError, OracleError):
             return UNBOUNDED
 
-    def _trial(self, case: _Case, got: Mapping[str, Array], channels_last: Collection[str]) -> Trial | None:
+    def _trial(self, case: Case, got: Mapping[str, Array], channels_last: Collection[str]) -> Trial | None:
         """None if the case cannot tell. Raises `MismatchError` if it tells a difference."""
         while True:
             try:
@@ -214,6 +218,7 @@ class Reference:
             list(worst.values()),
             branches,
             self._notes,
+            self._oracle,
         )
 
 

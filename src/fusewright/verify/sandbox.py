@@ -1,28 +1,34 @@
-"""ONNX Runtime in a child process, with caps on time and memory: a model or a made-up input may crash it."""
+"""An oracle in a child process, with caps on time and memory: a model or a made-up input may crash it."""
 
 import os
 import resource
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from fusewright.errors import Error
+from fusewright.formats.naming import Original
 from fusewright.verify.child import Arguments, ChildEnded, Reply, child_process, serve
-from fusewright.verify.oracle import Oracle, OracleError, import_onnxruntime
+from fusewright.verify.oracle import FrameworkOracle, Oracle, OracleError, import_onnxruntime
 
 MAX_SECONDS = 600
 MEMORY_SHARE = 0.8
 
 
 class _Session:
-    _oracle: Oracle | None = None
+    _oracle: Oracle | FrameworkOracle | None = None
 
     def load(self, model: Path | bytes, data_folder: Path | None, optimize: bool) -> None:
         self._oracle = None  # Two models need not fit into memory together.
         self._oracle = Oracle(model, optimize=optimize, data_folder=data_folder, packed=optimize)
+
+    def load_original(self, original: Original, other_kernels: bool) -> None:
+        self._oracle = None
+        self._oracle = FrameworkOracle(original, other_kernels=other_kernels)
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         assert self._oracle
@@ -34,7 +40,7 @@ class Sandbox:
 
     def __init__(self) -> None:
         self._cleanup = ExitStack()
-        self._model: tuple[Path | bytes, Path | None, bool]
+        self._reload: Callable[[], None]
 
     def __enter__(self) -> Self:
         self._start()
@@ -44,12 +50,16 @@ class Sandbox:
         self._cleanup.close()
 
     def load(self, model: Path | bytes, data_folder: Path | None = None, *, optimize: bool = False) -> None:
-        self._model = model, data_folder, optimize
-        self._ask(_Session.load, *self._model)
+        self._reload = partial(self._ask, _Session.load, model, data_folder, optimize)
+        self._reload()
+
+    def load_original(self, original: Original, other_kernels: bool) -> None:
+        self._reload = partial(self._ask, _Session.load_original, original, other_kernels)
+        self._reload()
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if not self._is_loaded:
-            self._ask(_Session.load, *self._model)
+            self._reload()
         return self._ask(_Session.run, inputs)
 
     def _start(self) -> None:

@@ -28,6 +28,8 @@ class Verdict:
     branches: dict[str, list[str]] = field(default_factory=dict)
     #: What differs, or what could not be checked and why.
     notes: list[str] = field(default_factory=list)
+    #: What gave the reference's answers.
+    oracle: str = "ONNX Runtime"
 
     @property
     def error(self) -> float:
