@@ -55,7 +55,7 @@ def test_what_feeds_a_size(body, feeds, rewritten):
 
 def test_what_only_takes_a_size_from_data_is_free():
     body = "a = MatMul(x, w) c = Less(k, one) b = Compress<axis=0>(a, c) y = MatMul(b, w)"
-    assert found(feeding_sizes, body, "float[N, 8] x, float[N] k") == {"c", "b"}
+    assert found(feeding_sizes, body, "float[N, 8] x, float[N] k") == {"c"}
 
 
 def test_hazard_35_angles_are_positional_up_to_their_cosine():

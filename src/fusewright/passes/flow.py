@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from fusewright.ir import Graph, Node, Op, Value
+from fusewright.ir.types import is_float
 from fusewright.ops.control import Control, Loop
 from fusewright.ops.foreign import Imported
 from fusewright.ops.movement import Movement
@@ -72,8 +73,9 @@ class Flow:
         return _walk(values, self.readers.__getitem__, follows)
 
     def visible(self, steps: Iterable[Step]) -> set[Step]:
-        """`steps`, with the parts of an opened node replaced by that node."""
-        return {self._owners.get(step, step) for step in steps}
+        """`steps`, with an opened node in place of its parts. Those that only count are left out."""
+        outer = (step for step in steps if step not in self._owners or _has_floats(step))
+        return {self._owners.get(step, step) for step in outer}
 
     def _add(self, graph: Graph, opened: bool) -> None:
         for node in graph.nodes():
@@ -93,6 +95,10 @@ class Flow:
         self._add(inner, opened=True)
         self.steps += [*_joined(node.inputs, operands), *_joined(inner.outputs, node.outputs)]
         self._owners.update(dict.fromkeys(self.steps[first:], node))
+
+
+def _has_floats(step: Step) -> bool:
+    return any(is_float(value.dtype) for value in (*step.inputs, *step.outputs))
 
 
 def _joined(sources: Sequence[Value], targets: Sequence[Value]) -> Iterator[Port]:
