@@ -5,9 +5,10 @@ import pytest
 from engines import check, normal
 
 from fusewright.ir import constant
+from fusewright.ir.types import F16, F32
 from fusewright.ops import activations as act
 from fusewright.ops.convolution import Conv, ConvTranspose
-from fusewright.ops.elementwise import exp
+from fusewright.ops.elementwise import cast, exp
 from fusewright.ops.matmul import Gemm, matmul
 from fusewright.ops.movement import Split, concat, reshape, transpose
 from fusewright.ops.normalization import LayerNorm
@@ -135,3 +136,12 @@ def test_buffers_share_slots_and_layers_share_kernels():
     program = check(function, ROWS).program
     assert sum(size > 0 for size in program.slot_bytes) == 2
     assert (len(program.steps), len({step.kernel for step in program.steps})) == (12, 1)
+
+
+def test_half_precision_is_widened_by_its_readers_and_not_stored_wide():
+    def function(x):
+        y = matmul(x, constant(normal(16, 16, dtype=F16)))
+        return [Softmax((1,))(cast(y, F32)), y]
+
+    steps = check(function, ROWS.astype(F16)).program.steps
+    assert [step.kind for step in steps] == ["contraction", "map-reduce"]

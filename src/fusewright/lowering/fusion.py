@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fusewright.ir import Node, Shape, Value
+from fusewright.ir.types import working_type
 from fusewright.ops.convolution import Conv
-from fusewright.ops.elementwise import Elementwise
+from fusewright.ops.elementwise import Cast, Elementwise
 from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.matmul import MatMul
 from fusewright.ops.padding import Pad
@@ -91,6 +92,11 @@ class Fusion:
             and self._joins(node, group, aligned)
         ):
             group.nodes.append(node)
+        elif _widens(node) and all(
+            use[0] in self.groups and self._absorbs(*use, node.output) for use in node.output.uses
+        ):
+            self._repeated[node.output] = MAX_REPEATED  # Its operand is stored, in half the bytes.
+            return
         else:
             group, aligned = Group([node]), True
         self.groups[node] = group
@@ -125,6 +131,12 @@ class Fusion:
             case Gather() | GatherElements():
                 return position == 1 and value.type.size == reader.output.type.size
         return False
+
+
+def _widens(node: Node) -> bool:
+    return isinstance(node.op, Cast) and node.inputs[0].dtype != node.op.to == working_type(
+        node.inputs[0].dtype
+    )
 
 
 def _grows(shape: Shape, target: Shape) -> bool:
