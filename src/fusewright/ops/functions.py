@@ -10,7 +10,7 @@ import numpy as np
 from fusewright.ir import Value
 from fusewright.ir.types import F64, is_float
 from fusewright.ops.activations import Activation, Formula, expm1, formula, log1p
-from fusewright.ops.elementwise import absolute, cast, cos, equal, exp, log, sin, sqrt, where
+from fusewright.ops.elementwise import absolute, cast, cos, equal, exp, log, rem, sin, sqrt, where
 from fusewright.ops.normalization import widened
 
 #: Beyond this, 1 is lost beside a square even in double precision.
@@ -25,6 +25,12 @@ def wide_formula(name: str) -> Callable[[Callable[[Value], Value]], Formula]:
 
 def is_nan(x: Value) -> Value:
     return ~equal(x, x)
+
+
+def floor_remainder(a: Value, b: Value) -> Value:
+    """The remainder that has the sign of the divisor."""
+    remainder = rem(a, b)
+    return where(~equal(remainder, 0) & ((remainder < 0) ^ (b < 0)), remainder + b, remainder)
 
 
 def _odd(x: Value, of_magnitude: Value) -> Value:

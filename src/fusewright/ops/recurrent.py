@@ -54,8 +54,12 @@ class LstmCell(Cell):
 
         admit = gate(0, to_input, memory)
         keep = 1 - admit if self.couples_gates else gate(2, to_forget, memory)
-        memory = keep * memory + admit * self.gate(1, to_candidate)
+        memory = self.remembered(keep * memory + admit * self.gate(1, to_candidate))
         return [gate(1, to_output, memory) * self.activations[2](memory), memory]
+
+    def remembered(self, memory: Value) -> Value:
+        """What is kept of the new memory."""
+        return memory
 
 
 @dataclass(frozen=True)

@@ -113,11 +113,7 @@ def read_pow(call: Call) -> Value:
 
 @reads("Mod")
 def read_mod(call: Call) -> Value:
-    a, b = call[0], call[1]
-    remainder = ew.rem(a, b)
-    if call.param("fmod"):
-        return remainder
-    return ew.where(~ew.equal(remainder, 0) & ((remainder < 0) ^ (b < 0)), remainder + b, remainder)
+    return (ew.rem if call.param("fmod") else fn.floor_remainder)(call[0], call[1])
 
 
 @writes(ew.rem)
