@@ -103,15 +103,21 @@ def optimize(
     add: Sequence[str] = (),
     rules: Sequence[Rule] = (),
     dump_after: Mapping[str, str | os.PathLike[str]] | None = None,
+    precision: str = "f32",
+    tolerance: float | None = None,
+    narrow: Collection[str] | None = None,
+    keep_f32: Collection[str] = (),
 ) -> Model:
     """Rewrites a model into a smaller and faster one, and checks in ONNX Runtime that the two agree.
 
     A rule that makes them differ is left out, and named in the result's `report`. With `output`, the very
-    file that was checked is put there. The other options are those of `fusewright optimize`.
+    file that was checked is put there. A `precision` of "f16", "bf16" or "int8" narrows the layers that
+    the `tolerance` allows, as measured on the `samples`. The other options are those of the command.
     """
     from fusewright.pipeline.exporting import Options
     from fusewright.pipeline.file_targets import file_target
-    from fusewright.verify.optimizing import Checks, optimize_file
+    from fusewright.tune.files import FilePrecision, optimize_to_precision
+    from fusewright.verify.optimizing import Checks
 
     options = Options(
         file_target(target),
@@ -129,7 +135,9 @@ def optimize(
         dump_after={name: Path(path) for name, path in (dump_after or {}).items()},
     )
     checks = Checks(verify, require_verified, samples or (), test_shapes or {})
-    return Model(*optimize_file(_file_of(source), options, checks, None if output is None else Path(output)))
+    request = FilePrecision.checked(precision, tolerance, narrow, keep_f32, checks)
+    path = None if output is None else Path(output)
+    return Model(*optimize_to_precision(_file_of(source), options, checks, request, path))
 
 
 def compare(

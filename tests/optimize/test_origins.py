@@ -188,6 +188,7 @@ def test_the_graph_is_drawn(tmp_path):
 
 def test_every_origin_has_a_fixture_and_names_real_passes():
     on_their_own = {"conv2d_trans_filter_dilations_nxn_to_1x1", "attention_lstm_fuse", "graph_viz"}
+    on_their_own |= {"auto_mixed_precision", "trt_delete_weight_dequant_linear_op"}  # In tests/passes
     assert {origin.name for origin in ORIGINS} == {*FILES, *ENGINES, *on_their_own}
     assert {name for origin in ORIGINS for name in origin.passes} <= PASSES.keys()
     assert set(passes_by_target()) >= {"cpu", "onnx", "onnxruntime", "primitives"}

@@ -38,6 +38,14 @@ ORIGINS = (
     Origin(
         "constant_folding", ("simplify",), "Never random operators or quantized weights; growth is capped."
     ),
+    Origin(
+        "auto_mixed_precision",
+        (),
+        "`--precision f16` or `bf16`; see [precision](optimize.md#lower-precision).",
+    ),
+    Origin(
+        "trt_delete_weight_dequant_linear_op", ("dequantize_weights",), "Zero points and blocks included."
+    ),
     Origin("identity_op_clean", ("simplify",), "A round trip through a narrower type stays."),
     Origin("relu6_fuse", ("fuse_activations",), "Becomes Clip, with the exact bounds."),
     Origin("silu_fuse", ("fuse_activations",), "Swish from opset 24; QuickGelu for ONNX Runtime."),
