@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fusewright.errors import InputError, UnsupportedError
+from fusewright.formats.naming import Original, identified
 from fusewright.runtime.blueprint import Blueprint
 from fusewright.runtime.cache.blueprints import CachedModel, Parsed
 from fusewright.runtime.cache.folder import Folder
@@ -75,10 +76,16 @@ class Model:
         return to_text(self._network.graph)
 
 
-def load(source: Source | Model) -> Model:
-    """Reads a model from a path, bytes or an `onnx.ModelProto`."""
+def load(source: Source | Model, *, example_inputs: object = None, trust: bool = False) -> Model:
+    """Reads a model.
+
+    A path names a file or a folder of any format. ONNX may also be bytes or a `ModelProto`, and PyTorch an
+    `ExportedProgram`, or an `nn.Module` with `example_inputs`. A `.pt2` file can run any code when it is
+    loaded, and so needs `trust`. Every function that takes a model takes it in these ways.
+    """
     from fusewright.pipeline.sources import read_source
 
+    source = identified(source, example_inputs, trust)
     return source if isinstance(source, Model) else Model(read_source(source))
 
 
@@ -107,8 +114,10 @@ def optimize(
     tolerance: float | None = None,
     narrow: Collection[str] | None = None,
     keep_f32: Collection[str] = (),
+    example_inputs: object = None,
+    trust: bool = False,
 ) -> Model:
-    """Rewrites a model into a smaller and faster one, and checks in ONNX Runtime that the two agree.
+    """Rewrites a model into a smaller and faster one, and checks that the two agree.
 
     A rule that makes them differ is left out, and named in the result's `report`. With `output`, the very
     file that was checked is put there. A `precision` of "f16", "bf16" or "int8" narrows the layers that
@@ -119,6 +128,7 @@ def optimize(
     from fusewright.tune.files import FilePrecision, optimize_to_precision
     from fusewright.verify.optimizing import Checks
 
+    source = identified(source, example_inputs, trust)
     options = Options(
         file_target(target),
         opset=opset,
@@ -146,17 +156,20 @@ def compare(
     *,
     samples: Sequence[Mapping[str, npt.ArrayLike]] | None = None,
     test_shapes: Mapping[str, Sequence[int]] | None = None,
+    example_inputs: object = None,
+    trust: bool = False,
 ) -> Verdict:
-    """Checks in ONNX Runtime whether `other` gives the answers of `reference`, as `optimize` does."""
-    from fusewright.verify.reference import compare_files
+    """Checks whether `other` gives the answers of `reference`, as `optimize` does."""
+    from fusewright.verify.frameworks import compare_files
 
-    return compare_files(_file_of(reference), _file_of(other), samples or (), test_shapes or {})
+    first, second = identified(reference, example_inputs, trust), identified(other, trust=trust)
+    return compare_files(_file_of(first), _file_of(second), samples or (), test_shapes or {})
 
 
 def _file_of(source: Source | Model) -> OnnxFile:
     from fusewright.pipeline.sources import open_source
 
-    return open_source(source.to_onnx() if isinstance(source, Model) else source)
+    return open_source(source._network if isinstance(source, Model) else source)
 
 
 def _with_rules(source: Source | Model, rules: Sequence[Rule]) -> Model:
@@ -179,6 +192,8 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     seed: int | None = None,
     rules: Sequence[Rule] = (),
+    example_inputs: object = None,
+    trust: bool = False,
 ) -> Engine:
     """Compiles a model to fused kernels.
 
@@ -195,6 +210,7 @@ def compile(
         )
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise InputError(f"seed must be None or a whole number that is not negative, not {seed!r}")
+    source = identified(source, example_inputs, trust)
     source = _with_rules(source, rules) if rules else source
     return Engine(blueprint(source, shapes or {}, chosen_isa()), threads, seed)
 
@@ -203,12 +219,12 @@ def blueprint(source: Source | Model, shapes: Mapping[str, Sequence[int]], isa: 
     """Through the cache, if the source is a path or bytes. Only a miss imports the compiler."""
     folder = Folder.from_environment()
     pinned = {name: tuple(shapes[name]) for name in sorted(shapes)}
-    if (origin := origin_of(source, folder)) is None:
+    if (origin := origin_of(source := identified(source), folder)) is None:
         from fusewright.pipeline.compiling import blueprint_of
 
         return blueprint_of(load(source)._network, pinned, isa)
 
-    def parse(data: bytes) -> Parsed:
+    def parse(data: bytes | Original) -> Parsed:
         from fusewright.pipeline.compiling import ParsedModel
 
         return ParsedModel(data, origin.path, pinned, isa)

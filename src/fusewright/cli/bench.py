@@ -16,9 +16,10 @@ def bench(
     test_shapes: options.TestShapes = None,
     threads: options.Threads = None,
     profile: Annotated[bool, Option("--profile", help="Add the time and rate of each kernel.")] = False,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Time a model beside ONNX Runtime, and OpenVINO if installed.
+    """Time a model beside ONNX Runtime, and OpenVINO and its own framework if installed.
 
     Inputs that are not given are random.
     """
@@ -28,15 +29,17 @@ def bench(
     from fusewright.cli.display import print_json
     from fusewright.cli.text import printable
     from fusewright.cli.timings import print_comparison, print_profile
+    from fusewright.formats.naming import identified
     from fusewright.verify.inputs import generate_inputs
 
     pinned = options.parse_shapes(shapes)
     given = read_inputs(options.parse_input_files(input_files))
     timed = pinned | options.parse_shapes(test_shapes) | {name: array.shape for name, array in given.items()}
-    engine = fw.compile(path, threads=threads, shapes=pinned)
+    model = identified(path, trust=trust)
+    engine = fw.compile(model, threads=threads, shapes=pinned)
     inputs = generate_inputs(engine.inputs, timed) | given
 
-    comparison = compare_engines(Job(path, inputs, threads, pinned))
+    comparison = compare_engines(Job(model, inputs, threads, pinned))
     steps = engine.profile(inputs) if profile else []
     host_steps = [step.name for step in engine.steps if step.kind == "host"]
     if as_json:

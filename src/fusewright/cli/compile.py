@@ -18,19 +18,21 @@ def compile(
     isa_names: IsaNames = None,
     shapes: options.Shapes = None,
     input_files: options.InputFiles = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model into the cache, so that the next start is a warm one."""
     from fusewright import api
     from fusewright.cli.arrays import read_inputs
     from fusewright.cli.display import print_json, print_table
+    from fusewright.formats.naming import identified
     from fusewright.runtime.cache.folder import Folder
     from fusewright.runtime.inputs import check_names
 
     inputs = read_inputs(options.parse_input_files(input_files))
     reports = {}
     for isa in _instruction_sets(isa_names):
-        blueprint = api.blueprint(path, options.parse_shapes(shapes), isa)
+        blueprint = api.blueprint(identified(path, trust=trust), options.parse_shapes(shapes), isa)
         check_names(inputs, [], [*(spec.name for spec in blueprint.inputs), *blueprint.optional])
         if missing := sorted(blueprint.decisive.keys() - blueprint.optional - inputs.keys()):
             raise InputError(

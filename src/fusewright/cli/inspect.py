@@ -20,6 +20,7 @@ def inspect(
     path: options.ModelPath,
     shapes: options.Shapes = None,
     dot: Annotated[bool, Option("--dot", help="Print the graph for Graphviz instead.")] = False,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's interface, operators, fusions and kernels."""
@@ -28,7 +29,7 @@ def inspect(
     pinned = options.parse_shapes(shapes)
     if dot and (as_json or pinned):
         raise InputError("--dot draws the model as it is in the file. Leave out --json and --shape.")
-    model = fw.load(path)
+    model = fw.load(path, trust=trust)
     if dot:
         print(model.to_dot())
     elif as_json:

@@ -24,8 +24,8 @@ Names = list[str] | None
 
 
 def optimize(
-    source: Annotated[Path, Argument(metavar="IN", help="An ONNX file.")],
-    output: Annotated[Path, Argument(metavar="OUT", help="The file to write. It may be IN.")],
+    source: Annotated[Path, Argument(metavar="IN", help="A model of any format.")],
+    output: Annotated[Path, Argument(metavar="OUT", help="The ONNX file to write. It may be IN.")],
     target: Annotated[str, Option(metavar="NAME", help="onnx, onnxruntime or primitives.")] = "onnx",
     opset: Annotated[int | None, Option(metavar="N", help="By default, the source's.")] = None,
     decompose: Annotated[Names, _repeated("--decompose", "OP", "Write this operator as its parts.")] = None,
@@ -42,12 +42,13 @@ def optimize(
     dump_after: Annotated[
         Names, _repeated("--dump-after", "PASS[=FILE]", "Write the graph as text, or to a .dot file.")
     ] = None,
-    verify: Annotated[bool, Option(help="Compare the result with the source in ONNX Runtime.")] = True,
+    verify: Annotated[bool, Option(help="Compare the result with the source.")] = True,
     require_verified: Annotated[
         bool, Option("--require-verified", help="Fail unless all of the model could be checked.")
     ] = False,
     input_files: options.InputFiles = None,
     test_shapes: options.TestShapes = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a smaller, faster ONNX model, and check that it gives the same answers."""
@@ -58,6 +59,7 @@ def optimize(
     report = fw.optimize(
         source,
         output=output,
+        trust=trust,
         target=target,
         opset=opset,
         decompose=_listed(decompose),

@@ -11,7 +11,9 @@ from fusewright.errors import InputError
 
 Value = TypeVar("Value")
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
+ModelPath = Annotated[
+    Path, Argument(metavar="MODEL", help="A file or folder: ONNX, Paddle, TensorFlow, TFLite or PyTorch.")
+]
 InputFiles = Annotated[
     list[str] | None,
     Option("--input", "-i", metavar="NAME=FILE", help="Read an input from a .npy file. Repeatable."),
@@ -29,6 +31,7 @@ TestShapes = Annotated[
 Threads = Annotated[
     int | None, Option("--threads", min=1, metavar="N", help="By default, one per available processor.")
 ]
+Trust = Annotated[bool, Option("--trust", help="Load a .pt2 file, which can run any code.")]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 
 

@@ -20,6 +20,7 @@ def run(
     output: OutputPath = None,
     shapes: options.Shapes = None,
     threads: options.Threads = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model and run it once."""
@@ -27,7 +28,7 @@ def run(
     from fusewright.cli.display import print_json, print_table
 
     inputs = read_inputs(options.parse_input_files(input_files))
-    outputs = fw.compile(path, threads=threads, shapes=options.parse_shapes(shapes)).run(inputs)
+    outputs = fw.compile(path, threads=threads, shapes=options.parse_shapes(shapes), trust=trust).run(inputs)
     if output:
         write_outputs(output, outputs)
     if as_json:

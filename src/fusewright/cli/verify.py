@@ -19,21 +19,25 @@ EXIT_STATUS = {"different": 1, "not verified": 3}
 
 
 def verify(
-    reference: Annotated[Path, Argument(metavar="A", help="The ONNX file that is taken to be right.")],
-    other: Annotated[Path, Argument(metavar="B", help="The ONNX file to check.")],
+    reference: Annotated[Path, Argument(metavar="A", help="The model that is taken to be right.")],
+    other: Annotated[Path, Argument(metavar="B", help="The model to check.")],
     input_files: options.InputFiles = None,
     test_shapes: options.TestShapes = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
-    """Compare two models' outputs in ONNX Runtime.
+    """Compare two models' outputs.
 
+    A runs in its own framework if that is installed, and otherwise, like B, in ONNX Runtime.
     The exit status is 1 if they differ, and 3 if they could not be compared.
     """
     from fusewright.cli.arrays import read_samples
     from fusewright.cli.display import print_json
 
     samples = read_samples(options.parse_input_files(input_files))
-    verdict = fw.compare(reference, other, samples=samples, test_shapes=options.parse_shapes(test_shapes))
+    verdict = fw.compare(
+        reference, other, samples=samples, test_shapes=options.parse_shapes(test_shapes), trust=trust
+    )
     if as_json:
         print_json(asdict(verdict))
     else:
@@ -49,7 +53,7 @@ def print_verdict(verdict: Verdict) -> None:
         inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in trial.shapes.items())
         rows.append([inputs, f"{trial.error:.1e}", f"{trial.tolerance:.1e}"])
     if rows:
-        print_table("Checked in ONNX Runtime", ["inputs", ">error", ">allowed"], rows)
+        print_table(f"Checked against {verdict.oracle}", ["inputs", ">error", ">allowed"], rows)
     for name, taken in verdict.branches.items():
         print(paragraph(f"Branches taken at {name}: {' and '.join(taken)}."))
     print(paragraph(" ".join([f"{verdict.status.capitalize()}.", *verdict.notes])))

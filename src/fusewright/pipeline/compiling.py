@@ -4,16 +4,12 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import onnx
-
 from fusewright.cpu.backend import compile_graph
 from fusewright.cpu.isa import ISAS
+from fusewright.formats.naming import Original
 from fusewright.formats.network import Network
-from fusewright.formats.onnx.external import external_files
-from fusewright.formats.onnx.in_place import parse_in_place
-from fusewright.formats.onnx.reader import read_onnx
 from fusewright.pipeline.caches import grow_in_place
-from fusewright.pipeline.sources import reading
+from fusewright.pipeline.sources import Contents
 from fusewright.pipeline.specialising import Shapes, Specialiser
 from fusewright.pipeline.targets import CPU
 from fusewright.pipeline.unsupported import refuse_unsupported, stand_in
@@ -22,23 +18,18 @@ from fusewright.runtime.program import Program
 
 
 class ParsedModel:
-    """The bytes of a model, understood no further than the cache asks."""
+    """What the cache has read of a model, and what is to be made of it."""
 
-    def __init__(self, data: bytes, path: Path | None, shapes: Shapes, isa: str) -> None:
-        self._data, self._path, self._shapes, self._isa = data, path, shapes, isa
-        with reading(path):
-            self._model = parse_in_place(data)
+    def __init__(self, data: bytes | Original, path: Path | None, shapes: Shapes, isa: str) -> None:
+        self._contents, self._shapes, self._isa = Contents(data, path), shapes, isa
 
     @property
     def external_files(self) -> list[str]:
-        return external_files(self._model)
+        return self._contents.external_files
 
     @cached_property
     def blueprint(self) -> Blueprint:
-        with reading(self._path):
-            network = read_onnx(self._model, self._path, own_bytes=self._data)
-        self._model, self._data = onnx.ModelProto(), b""  # The graph holds what it needs of them.
-        return blueprint_of(network, self._shapes, self._isa)
+        return blueprint_of(self._contents.take_network(), self._shapes, self._isa)
 
 
 def blueprint_of(network: Network, shapes: Shapes, isa: str) -> Blueprint:

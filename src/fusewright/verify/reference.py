@@ -18,7 +18,7 @@ from fusewright.ir import Array, Node
 from fusewright.ir.types import UNKNOWN
 from fusewright.ops.foreign import Opaque
 from fusewright.ops.window import to_channels_last
-from fusewright.pipeline.sources import open_source, reading
+from fusewright.pipeline.sources import open_source
 from fusewright.verify.compare import Distance, MismatchError, distance
 from fusewright.verify.harness import BEFORE_SQUASHING, CONDITION, Harness, Hole, may_draw
 from fusewright.verify.oracle import OracleError
@@ -220,15 +220,6 @@ class Reference:
             self._notes,
             self._oracle,
         )
-
-
-def compare_files(
-    first: OnnxFile, second: OnnxFile, samples: Sequence[Sample], test_shapes: Shapes
-) -> Verdict:
-    with Sandbox() as sandbox:
-        with reading(first.path):
-            network = read_onnx(first.model, first.path)
-        return Reference(sandbox, first, network, samples, test_shapes).judge(second)
 
 
 @dataclass(frozen=True)
