@@ -25,6 +25,8 @@ from fusewright.runtime.linker import Image
 
 QEMU = shutil.which("qemu-aarch64") or shutil.which("qemu-aarch64-static")
 
+#: The oldest core for each instruction set, so that any later instruction is an error.
+CORES = {"neon": "cortex-a53", "neon_dot": "cortex-a76", "neon_bf16": "max"}
 PAGE, THREADS = 1 << 16, 2
 #: Where the executable is loaded. After its header lie the words of `Harness`, then the worker's stack.
 BASE = 1 << 32
@@ -112,7 +114,7 @@ class Emulated:
         stubs = place(SYSTEM_CALL_CODE), place(SPAWN_CODE)
         words = address, place(b""), functions["run"], functions["serve"], *stubs
         struct.pack_into("<6q", memory, HARNESS - BASE, *words)
-        return self._outputs(_execute(memory, functions["_start"]), address)
+        return self._outputs(_execute(memory, functions["_start"], CORES[program.isa]), address)
 
     def _outputs(self, memory, address):
         context = np.frombuffer(memory, np.int64, self.program.template.size, address - BASE).tolist()
@@ -125,7 +127,7 @@ class Emulated:
         return outputs
 
 
-def _execute(memory, start):
+def _execute(memory, start, core):
     """As an ELF file for AArch64 with one segment, which may be read, written and run."""
     header = struct.pack("<16sHHIQQQIHHH6x", b"\x7fELF\2\1\1", 2, 183, 1, start, 64, 0, 0, 64, 56, 1)
     segment = struct.pack("<II6Q", 1, 7, 0, BASE, BASE, len(memory), len(memory) + HEAP_BYTES, PAGE)
@@ -135,6 +137,5 @@ def _execute(memory, start):
         program.write_bytes(memory)
         program.chmod(0o700)
         with dump.open("wb") as file:
-            # The oldest 64-bit core, so that any later instruction is an error.
-            subprocess.run([QEMU, "-cpu", "cortex-a53", program], stdout=file, check=True, timeout=120)
+            subprocess.run([QEMU, "-cpu", core, program], stdout=file, check=True, timeout=120)
         return dump.read_bytes()

@@ -8,7 +8,7 @@ import numpy as np
 from emulation import Emulated
 
 from fusewright.cpu.backend import compile_graph
-from fusewright.cpu.isa import AVX512, ISAS
+from fusewright.cpu.isa import ISAS
 from fusewright.ir import Graph, TensorType, Value, dims
 from fusewright.ir.dims import Substitution
 from fusewright.ir.evaluate import evaluate
@@ -22,10 +22,23 @@ from fusewright.pipeline.targets import CPU
 from fusewright.runtime.executable import Executable
 from fusewright.runtime.machine import available_isas
 
-#: Where the processor lacks AVX-512, its lanes, tiles and masks still run, on narrower instructions.
-EMULATED_AVX512 = replace(AVX512, cpu="x86-64-v3", features="", vector_constraint="")
-RUNNABLE_ISAS = [ISAS[name] for name in available_isas()] + [EMULATED_AVX512] * (available_isas() == ["avx2"])
-RUNNABLE_NAMES = {isa.name for isa in RUNNABLE_ISAS}
+
+def emulated(isa):
+    """Where the processor lacks AVX-512, its lanes, tiles, masks and words run on other instructions."""
+    dots = {name: replace(dot, intrinsic="") for name, dot in isa.dots.items()}
+    return replace(isa, cpu="x86-64-v3", features="", vector_constraint="", dots=dots)
+
+
+def _runnable(*names):
+    native = available_isas()
+    stand_ins = [emulated(ISAS[name]) for name in names if name not in native and "avx2" in native]
+    return [ISAS[name] for name in native if "_" not in name or name in names] + stand_ins
+
+
+#: The extensions of these add only dot instructions.
+RUNNABLE_ISAS = _runnable("avx512")
+DOT_ISAS = _runnable(*available_isas(), "avx512_bf16")
+RUNNABLE_NAMES = {isa.name for isa in (*RUNNABLE_ISAS, *DOT_ISAS)}
 
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
@@ -53,10 +66,10 @@ def feed(arrays):
     return {f"x{n}": array for n, array in enumerate(arrays)}
 
 
-def build(graph, isa=RUNNABLE_ISAS[0], threads=2):
+def build(graph, isa=RUNNABLE_ISAS[0], threads=2, **options):
     graph = graph.copy()
     CPU.rewrite(graph)
-    program = compile_graph(graph, isa, lambda op: None)
+    program = compile_graph(graph, isa, lambda op: None, **options)
     return Executable(program, threads) if isa.name in RUNNABLE_NAMES else Emulated(program)
 
 

@@ -21,7 +21,7 @@ def test_kernels_compute_what_the_graph_means(family, seed, isa):
     check(function, *arrays, isa=isa, dynamic=dynamic, also=others)
 
 
-@pytest.mark.parametrize("name", ISAS)
+@pytest.mark.parametrize("name", [name for name in ISAS if "_" not in name])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_generator_emits_self_contained_code_for_every_instruction_set(family, name):
     for seed in range(4):

@@ -8,7 +8,7 @@ from engines import check, normal
 from passes.cases import model_of
 
 import fusewright as fw
-from fusewright.cpu.kernels import winograd
+from fusewright.cpu.kernels import costs
 from fusewright.cpu.kernels.toom_cook import SPANS, Filtering
 from fusewright.ir import constant
 from fusewright.ops.activations import relu
@@ -28,11 +28,11 @@ def test_each_transform_in_a_kernel(filtering, isa, monkeypatch):
     others = [Filtering(1, 1), filtering, Filtering(2, 3)]
     filterings = [
         filtering,
-        *r.choice([[], *([f] for f in others if f.span * filtering.span <= winograd.MAX_POINTS)]),
+        *r.choice([[], *([f] for f in others if f.span * filtering.span <= costs.MAX_POINTS)]),
     ]
     r.shuffle(filterings)
-    monkeypatch.setattr(winograd, "MARGIN", np.inf)
-    monkeypatch.setattr(winograd, "_filterings", lambda taps: [f for f in filterings if f.taps == taps])
+    monkeypatch.setattr(costs, "MARGIN", np.inf)
+    monkeypatch.setattr(costs, "_filterings", lambda taps, spans: [f for f in filterings if f.taps == taps])
     slides = tuple(
         Slide(f.taps, 1, r.choice((1, 1, 3)), (r.randrange(f.taps), r.randrange(f.taps))) for f in filterings
     )

@@ -1,5 +1,6 @@
 """Compiles a graph of primitives to a program for one instruction set."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -18,13 +19,24 @@ from fusewright.lowering.hosts import StandIn
 from fusewright.lowering.lifetimes import slots_of
 from fusewright.lowering.lower import lower, supports
 from fusewright.lowering.region import Region
-from fusewright.lowering.schedule import Host, Whole, describe, flattened, rewritten
+from fusewright.lowering.schedule import Host, Schedule, Whole, describe, flattened, rewritten
 from fusewright.runtime.program import Program
 
 
-def compile_graph(graph: Graph, isa: Isa, stand_in: StandIn, *, exact_places: bool = False) -> Program:
+def schedule_of(graph: Graph) -> Schedule:
     schedule = lower(graph, supports)
-    schedule = replace(schedule, steps=rewritten(schedule.steps, with_readable_weights))
+    return replace(schedule, steps=rewritten(schedule.steps, with_readable_weights))
+
+
+def compile_graph(
+    graph: Graph,
+    isa: Isa,
+    stand_in: StandIn,
+    *,
+    exact_places: bool = False,
+    revise: Callable[[Schedule], Schedule] = lambda schedule: schedule,
+) -> Program:
+    schedule = revise(schedule_of(graph))
     options = Options(isa, estimator(graph), exact_places)
     steps = []
     with Library(options) as library:

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from fusewright.cpu.kernels.kernel import CACHE_LINE
+from fusewright.ir import dims
 from fusewright.lowering.memory import Buffer
 from fusewright.runtime.abi import Status
 from fusewright.runtime.pages import allocate_pages
@@ -39,7 +40,7 @@ class Image:
         """Weights lie in the order of first use, so that prefetching past the end of one fetches the next."""
         if constant not in self._offsets:
             self._offsets[constant] = self._weight_bytes
-            self._weight_bytes += -(-max(_bytes_in(constant), 1) // CACHE_LINE) * CACHE_LINE
+            self._weight_bytes += dims.ceildiv(max(_bytes_in(constant), 1), CACHE_LINE) * CACHE_LINE
         self.words[word] = self._offsets[constant] + offset * constant.dtype.itemsize
         self.weight_words.append(word)
 

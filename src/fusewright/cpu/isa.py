@@ -1,9 +1,10 @@
 """Instruction sets, as kernel generators see them. No other module names an intrinsic of one processor."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fusewright.ir import DType
+from fusewright.ir.types import BF16, F32, I8, I16, I32, U8
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,25 @@ class FloatControl:
     #: Whether the two intrinsics take the address of the value, not the value.
     through_memory: bool
     flush_bits: int
+
+
+@dataclass(frozen=True)
+class Dot:
+    """Adds to each 32-bit sum the products of the numbers in a *word* of data and in one of weights."""
+
+    data: DType
+    weights: DType
+    #: Without one, the products are taken one by one.
+    intrinsic: str = ""
+    #: Whether the instruction adds to the sum itself. If not, its result takes a register for a moment.
+    accumulates: bool = True
+    #: Its time, in multiply-adds of floats.
+    cost: float = 1
+
+    @property
+    def count(self) -> int:
+        """How many numbers a word holds."""
+        return 4 // self.data.itemsize
 
 
 @dataclass(frozen=True)
@@ -38,6 +58,20 @@ class Isa:
     #: Instructions that relax a spinning core, and that give roughly the clock's ticks in a second.
     pause: str = field(repr=False)
     clock_rate: str = field(repr=False)
+    #: By precision. None of them saturates, which rules out `vpmaddubsw`.
+    dots: Mapping[str, Dot] = field(default_factory=dict, repr=False, compare=False)
+
+    def dot(self, precision: str) -> Dot:
+        """The instruction for a precision, or the next wider one."""
+        if precision in self.dots:
+            return self.dots[precision]
+        return (
+            self.dot("i16")
+            if precision == "int8"
+            else Dot(I32, I32, cost=2)
+            if precision == "i16"
+            else Dot(F32, F32)
+        )
 
     def lanes(self, dtype: DType) -> int:
         """Narrow elements are widened in registers, so they come no more to a vector than floats do."""
@@ -63,6 +97,7 @@ AVX2 = Isa(
     fast_masked_stores=False,
     l1_bytes=32 << 10,
     l2_bytes=512 << 10,
+    dots={"i16": Dot(I16, I16, "llvm.x86.avx2.pmadd.wd", accumulates=False, cost=1.2)},
     **_X86,  # type: ignore[arg-type]
 )
 AVX512 = Isa(
@@ -74,6 +109,7 @@ AVX512 = Isa(
     fast_masked_stores=True,
     l1_bytes=32 << 10,
     l2_bytes=1 << 20,
+    dots={"i16": Dot(I16, I16, "llvm.x86.avx512.pmaddw.d.512", accumulates=False, cost=1.6)},
     **_X86,  # type: ignore[arg-type]
 )
 
@@ -96,4 +132,28 @@ NEON = Isa(
     clock_rate='call i64 @llvm.read_volatile_register.i64(metadata !{!"cntfrq_el0"})',
 )
 
-ISAS: Mapping[str, Isa] = {isa.name: isa for isa in (AVX512, AVX2, NEON)}
+
+def _extended(base: Isa, name: str, feature: str, **dots: Dot) -> Isa:
+    features = ",".join(filter(None, [base.features, feature]))
+    return replace(base, name=name, features=features, dots={**base.dots, **dots})
+
+
+def _vnni(base: Isa, feature: str) -> Isa:
+    bits = base.vector_bytes * 8
+    i16, int8 = (
+        Dot(I16, I16, f"llvm.x86.avx512.vpdpwssd.{bits}"),
+        Dot(U8, I8, f"llvm.x86.avx512.vpdpbusd.{bits}"),
+    )
+    return _extended(base, f"{base.name}_vnni", feature, i16=i16, int8=int8)
+
+
+AVX2_VNNI, AVX512_VNNI = _vnni(AVX2, "+avxvnni"), _vnni(AVX512, "+avx512vnni")
+AVX512_BF16 = _extended(
+    AVX512_VNNI, "avx512_bf16", "+avx512bf16", bf16=Dot(BF16, BF16, "llvm.x86.avx512bf16.dpbf16ps.512")
+)
+NEON_DOT = _extended(NEON, "neon_dot", "+dotprod", int8=Dot(I8, I8, "llvm.aarch64.neon.sdot"))
+NEON_BF16 = _extended(NEON_DOT, "neon_bf16", "+bf16", bf16=Dot(BF16, BF16, "llvm.aarch64.neon.bfdot"))
+
+ISAS: Mapping[str, Isa] = {
+    isa.name: isa for isa in (AVX512_BF16, AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON_BF16, NEON_DOT, NEON)
+}

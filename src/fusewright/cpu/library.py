@@ -7,12 +7,13 @@ from typing import Any, Self
 
 from fusewright.cpu.kernels.attention import attention
 from fusewright.cpu.kernels.contraction import contraction
+from fusewright.cpu.kernels.costs import choose_winograd
 from fusewright.cpu.kernels.kernel import Launch, Options
 from fusewright.cpu.kernels.mapreduce import map_reduce
 from fusewright.cpu.kernels.sequential import whole
 from fusewright.cpu.kernels.transposition import swapped_axes, transposition
 from fusewright.cpu.kernels.window import window
-from fusewright.cpu.kernels.winograd import choose_winograd, winograd
+from fusewright.cpu.kernels.winograd import winograd
 from fusewright.cpu.llvm import compile_object
 from fusewright.lowering.region import Attending, Contraction, Region, Window
 from fusewright.lowering.schedule import Whole

@@ -15,7 +15,7 @@ from functools import cached_property
 from hashlib import blake2b
 from itertools import count
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 from weakref import WeakValueDictionary
 
 Bounds: TypeAlias = tuple[float, float]
@@ -230,6 +230,10 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     return whole + _applied(Function.FLOORDIV, rest, b)
 
 
+@overload
+def ceildiv(a: int, b: int) -> int: ...
+@overload
+def ceildiv(a: Dim, b: Dim) -> Dim: ...
 def ceildiv(a: Dim, b: Dim) -> Dim:
     """Division by a positive size that rounds up."""
     return floordiv(a + b - 1, b)

@@ -1,14 +1,27 @@
 """Matrix products, convolutions and pools as the cores of regions. All are channels-last by now."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
-from fusewright.ir import Dim, Node, Shape, Value, dims
+from fusewright.ir import Dim, Node, Op, Shape, Value, dims
+from fusewright.ir.types import I32
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import Bound, Contraction, Core, Taps, Window
+from fusewright.lowering.region import (
+    Bound,
+    Contraction,
+    Core,
+    DequantizingContraction,
+    IntegerContraction,
+    Taps,
+    Window,
+)
 from fusewright.ops.convolution import Conv
 from fusewright.ops.elementwise import add
+from fusewright.ops.matmul import matmul
 from fusewright.ops.movement import replace_at
 from fusewright.ops.pooling import Pool
+from fusewright.ops.quantized_products import DequantizingMatMul, IntegerProduct
 from fusewright.ops.window import Slide
 
 #: A convolution over fewer channels than this reads them wherever they lie, if it needs no padding.
@@ -28,17 +41,31 @@ def is_depthwise(op: Conv, weights: Value) -> bool:
 
 def domain_of(node: Node) -> Shape:
     """The shape of the result, except that the groups of a convolution get an axis of their own."""
-    op, shape = node.op, node.output.shape
+    op, shape = node.op.product if isinstance(node.op, IntegerProduct) else node.op, node.output.shape
     if isinstance(op, Conv) and op.groups > 1 and not is_depthwise(op, node.inputs[1]):
         return (*shape[:-1], op.groups, dims.floordiv(shape[-1], op.groups))
     return shape
 
 
 def core_of(node: Node, domain: Shape, memory: Memory) -> Core:
-    if isinstance(node.op, Conv | Pool):
-        assert node.op.channels_last
-        return _sliding(node, node.op, domain, memory)
-    a, b = node.inputs
+    op, operands = node.op, node.inputs
+    match op:
+        case IntegerProduct():
+            plain = _plain(op.product, operands[:2], domain, memory)
+            return IntegerContraction(**vars(replace(plain, dtype=I32)), zero=memory.view(operands[2]))
+        case DequantizingMatMul():
+            scales, zeros = (_weights(value, memory) for value in operands[2:])
+            plain = _plain(matmul, operands[:2], domain, memory)
+            return DequantizingContraction(**vars(plain), scales=scales, zeros=zeros, block=op.block)
+    core = _plain(op, operands, domain, memory)
+    return replace(core, layer=node.name) if isinstance(core, Contraction) else core
+
+
+def _plain(op: Op, operands: Sequence[Value], domain: Shape, memory: Memory) -> Core:
+    if isinstance(op, Conv | Pool):
+        assert op.channels_last
+        return _sliding(op, operands, domain, memory)
+    a, b = operands
     assert b.rank > 1, "a pass gives every product its columns"
     left, right = memory.view(a), _weights(b, memory)
     rows = (1,) * (a.rank > 1)
@@ -57,13 +84,13 @@ def _weights(value: Value, memory: Memory) -> View:
     return memory.view(value) if value.array is None else View.of_constant(value.array, keep_order=True)
 
 
-def _sliding(node: Node, op: Conv | Pool, domain: Shape, memory: Memory) -> Core:
-    x = node.inputs[0]
-    assert len(node.inputs) <= 2, "a pass makes the bias an addition"
+def _sliding(op: Conv | Pool, operands: Sequence[Value], domain: Shape, memory: Memory) -> Core:
+    x = operands[0]
+    assert len(operands) <= 2, "a pass makes the bias an addition"
     bounds = [
         _bound(axis, slide, x.shape[axis], domain[axis], op) for axis, slide in enumerate(op.slides, start=1)
     ]
-    per_channel = isinstance(op, Pool) or is_depthwise(op, node.inputs[1])
+    per_channel = isinstance(op, Pool) or is_depthwise(op, operands[1])
     source = memory.view(x)
     reads_in_place = not per_channel and not any(bounds) and dims.provably_le(x.shape[-1], FEW_CHANNELS)
     if not (source.has_contiguous_rows or reads_in_place):
@@ -71,7 +98,7 @@ def _sliding(node: Node, op: Conv | Pool, domain: Shape, memory: Memory) -> Core
     image, *pixel, channel = source.strides
     offset = source.offset - sum(bound.before * stride for bound, stride in zip(bounds, pixel) if bound)
     steps = (image, *(stride * slide.stride for stride, slide in zip(pixel, op.slides)))
-    kernel = _weights(node.inputs[1], memory) if isinstance(op, Conv) else None
+    kernel = _weights(operands[1], memory) if isinstance(op, Conv) else None
     taps = tuple(
         Taps(
             slide.size,

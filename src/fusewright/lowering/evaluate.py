@@ -15,7 +15,9 @@ from fusewright.lowering.region import (
     Attending,
     Checked,
     Core,
+    DequantizingContraction,
     Index,
+    IntegerContraction,
     Literal,
     Load,
     Region,
@@ -105,10 +107,19 @@ class _Evaluator:
                 np.logical_and, ((at >= 0) & (at < self.size(end)) for at, end in places), np.True_
             )
             moved = sum(k * self.size(taps.data_stride) for k, taps in zip(tap, core.taps))
-            element = np.where(inside, summable(self.read(core.data, moved, inside)), neutral)
+            element = summable(self.read(core.data, moved, inside))
+            if isinstance(core, IntegerContraction):
+                element = element.astype(core.dtype) - self.read(core.zero, 0, True)
+            element = np.where(inside, element, neutral)
             if core.weights:
                 moved = sum(k * self.size(taps.weight_stride) for k, taps in zip(tap, core.taps))
-                element = element * summable(self.read(core.weights, moved, True))
+                weights = self.read(core.weights, moved, True)
+                if isinstance(core, DequantizingContraction):
+                    scales, zeros = (
+                        view.constant[tap[0] // core.block] for view in (core.scales, core.zeros)
+                    )
+                    weights = (weights.astype(np.float32) - zeros) * scales
+                element = element * summable(weights)
             total = combine.function(total, element)
         return total.astype(core.dtype)
 

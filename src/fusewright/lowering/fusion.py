@@ -15,11 +15,12 @@ from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.matmul import MatMul
 from fusewright.ops.padding import Pad
 from fusewright.ops.pooling import Pool
+from fusewright.ops.quantized_products import DequantizingMatMul, IntegerProduct
 from fusewright.ops.reduction import Fold
 from fusewright.ops.sizes import Iota, Sizes
 from fusewright.ops.transformer import Attention
 
-CORES = Conv | MatMul | Pool | Attention
+CORES = Conv | MatMul | Pool | Attention | IntegerProduct | DequantizingMatMul
 MAPS = Elementwise | Gather | GatherElements | Pad | Iota | Sizes
 FUSIBLE = CORES | MAPS | Fold
 

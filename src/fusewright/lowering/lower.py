@@ -13,6 +13,7 @@ from fusewright.lowering.placement import choose_homes, parts_of
 from fusewright.lowering.region import Region
 from fusewright.lowering.schedule import Assign, Check, Host, Read, Reserve, Schedule, Step, Stop, Whole
 from fusewright.lowering.terms import build_region
+from fusewright.ops.composite import Kept
 from fusewright.ops.control import Fail, If, Loop
 from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.movement import Concat, Expand, Reshape, Slice, Transpose
@@ -27,7 +28,7 @@ Supports = Callable[[Node], bool]
 
 def supports(node: Node) -> bool:
     """Whether generated code can run this node."""
-    return (is_primitive(node.op) or isinstance(node.op, Attention | Append)) and all(
+    return (is_primitive(node.op) or isinstance(node.op, Attention | Append | Kept)) and all(
         value.dtype in PRIMITIVE_DTYPES for value in (*node.inputs, *node.outputs)
     )
 

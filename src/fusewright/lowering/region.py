@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -142,6 +142,42 @@ class Contraction(Core):
     """A sum of products in which all points along the last axis share their data: matmul, convolution."""
 
     weights: View
+    #: The name of the node, by which a precision is chosen for it.
+    layer: str = field(default="", kw_only=True)
+
+    @property
+    def precision(self) -> str:
+        """What is multiplied, as reports name it."""
+        return self.dtype.name.replace("float", "f")
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerContraction(Contraction):
+    """Sums in 32 bits the products of bytes, less `zero`, and of stored weights. Padding counts as 0."""
+
+    zero: View
+
+    @property
+    def views(self) -> Sequence[View]:
+        return self.data, self.weights, self.zero
+
+    @property
+    def precision(self) -> str:
+        return "int8"
+
+
+@dataclass(frozen=True, eq=False)
+class DequantizingContraction(Contraction):
+    """A matrix product with stored bytes, each of which stands for `(weight − zero) · scale`."""
+
+    #: Constants, as `[blocks, columns]`. A block is this many steps of the sum.
+    scales: View
+    zeros: View
+    block: int
+
+    @property
+    def precision(self) -> str:
+        return f"{super().precision}, quantized weights"
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,11 +273,11 @@ class Region:
         """`change` is given each term once its operands have been changed."""
         new: dict[Any, Any] = {}
 
-        def renewed(field: Any) -> Any:
-            return tuple(map(renewed, field)) if isinstance(field, tuple) else new.get(field, field)
+        def renewed(part: Any) -> Any:
+            return tuple(map(renewed, part)) if isinstance(part, tuple) else new.get(part, part)
 
         for term in self.terms:
-            fields = {name: renewed(field) for name, field in vars(term).items()}
+            fields = {name: renewed(part) for name, part in vars(term).items()}
             new[term] = change(replace(term, **fields) if term.operands else term)
         return replace(self, result=new[self.result])
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from fusewright.ir import Dim, Node, Op, Requirement, Symbol, Value
 from fusewright.lowering.memory import Buffer, View
-from fusewright.lowering.region import Region
+from fusewright.lowering.region import Contraction, Region
 from fusewright.runtime import interface
 
 
@@ -145,4 +145,5 @@ def describe(step: Region | Whole | Host, kind: str, kernel: str) -> interface.S
     if isinstance(step, Whole):
         return interface.Step(step.name, kind, (step.op.name,), str(step.output.type), kernel)
     taps = f" over {'×'.join(str(taps.count) for taps in step.core.taps)}" if step.core else ""
-    return interface.Step(step.name, kind, step.operators, f"{step.output.type}{taps}", kernel)
+    product = (step.core.layer, step.core.precision) if isinstance(step.core, Contraction) else ()
+    return interface.Step(step.name, kind, step.operators, f"{step.output.type}{taps}", kernel, *product)

@@ -26,3 +26,8 @@ class Composite(Op):
     def evaluate(self, /, *inputs: Any, **_: Any) -> Array | Sequence[Array]:
         results = as_sequence(self.decompose(*map(constant, inputs)))
         return Evaluation({}).run(upstream(producers(results)), results)
+
+
+@dataclass(frozen=True)
+class Kept(Composite):
+    """Made for a back end that has a kernel for it, and so never decomposed on the way there."""

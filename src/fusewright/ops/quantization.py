@@ -8,10 +8,9 @@ import numpy.typing as npt
 
 from fusewright.ir import DType, Permutation, Value, constant
 from fusewright.ir.types import F32, I32, is_integer, value_range
-from fusewright.ops.activations import clip
 from fusewright.ops.arrays import take
 from fusewright.ops.composite import Composite
-from fusewright.ops.elementwise import cast, round_even
+from fusewright.ops.elementwise import cast, minimum, round_even, where
 from fusewright.ops.normalization import widened
 from fusewright.ops.sizes import Iota
 
@@ -58,7 +57,12 @@ class Dequantize(Scaled):
 def nearest(steps: Value, zero: Value, dtype: DType) -> Value:
     """The integer of `dtype` that lies closest to `steps` past `zero`."""
     rounded = round_even(widened(steps))
-    return cast(clip(rounded + cast(zero, rounded.dtype), *value_range(dtype)), dtype)
+    return cast(saturated(rounded + cast(zero, rounded.dtype), *value_range(dtype)), dtype)
+
+
+def saturated(x: Value, low: float, high: float) -> Value:
+    """NaN gives `low`, as in ONNX Runtime."""
+    return minimum(where(x > low, x, low), high)
 
 
 def centred(x: Value, zero: Value) -> Value:

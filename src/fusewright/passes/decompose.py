@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fusewright.errors import UnsupportedError
 from fusewright.ir import Graph, Node, Op
-from fusewright.ops.composite import Composite
+from fusewright.ops.composite import Composite, Kept
 from fusewright.ops.foreign import Imported
 from fusewright.ops.primitives import is_primitive
 from fusewright.ops.window import Windowed
@@ -28,7 +28,7 @@ def decompose_composite(node: Node, composite: Composite) -> Proposal:
 @expose_layout.rule(op(Composite, name="composite"))
 def decompose_fixed_layout(node: Node, composite: Composite) -> Proposal:
     rank = node.inputs[0].rank if node.inputs else 0
-    flexible = isinstance(composite, Windowed) or composite.permuted(tuple(range(rank)))
+    flexible = isinstance(composite, Windowed | Kept) or composite.permuted(tuple(range(rank)))
     return None if flexible else composite.decompose(*node.inputs)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fusewright.ir import Node, Value, constant, dims
 from fusewright.ir.types import working_type
-from fusewright.ops.composite import Composite
+from fusewright.ops.composite import Composite, Kept
 from fusewright.ops.convolution import Conv
 from fusewright.ops.elementwise import Elementwise, add, cast
 from fusewright.ops.matmul import MatMul, matmul
@@ -16,7 +16,9 @@ from fusewright.ops.transformer import Attention
 from fusewright.rewrite import Pass, Proposal, op, var
 
 pad_thin_inputs = Pass("pad_thin_inputs", "Pads the input of a convolution over few channels beforehand.")
-keep_attention = Pass("keep_attention", "Lowers every composite to primitives, but for attention.")
+keep_attention = Pass(
+    "keep_attention", "Lowers every composite to primitives, but for attention and quantized products."
+)
 expose_epilogues = Pass(
     "expose_epilogues",
     "Puts biases, residuals and activations directly behind the product that they can fuse with.",
@@ -33,7 +35,7 @@ SMALL_IMAGE = 1 << 13
 @keep_attention.rule(op(Composite, name="composite"))
 def decompose_but_attention(node: Node, composite: Composite) -> Proposal:
     is_fused = isinstance(composite, Attention) and node.output.dtype in PRIMITIVE_DTYPES
-    return None if is_fused else composite.decompose(*node.inputs)
+    return None if is_fused or isinstance(composite, Kept) else composite.decompose(*node.inputs)
 
 
 @pad_thin_inputs.rule(op(Conv, name="conv"))
@@ -141,7 +143,7 @@ def elementwise_before_reshape(node: Node, root: Value) -> Proposal:
 
 
 def _ends_epilogue(value: Value, depth: int = 8) -> bool:
-    if isinstance(value.op, Conv | MatMul | Attention):
+    if isinstance(value.op, Conv | MatMul | Attention | Kept):
         return True
     sources = (operand for operand in value.operands if operand.shape == value.shape)
     return (

@@ -13,6 +13,8 @@ from fusewright.passes.discarded import skip_discarded
 from fusewright.passes.kernels import expose_epilogues, keep_attention, pad_thin_inputs
 from fusewright.passes.layout import channels_last
 from fusewright.passes.normalization import fuse_norms
+from fusewright.passes.quantized import fuse_quantized, keep_quantized, narrow_products, unpack_in_kernel
+from fusewright.passes.requantization import merge_scales, round_in_place
 from fusewright.passes.simplify import fold_views, simplify, widen_weights
 from fusewright.passes.transformer import explain_attention, fuse_transformer, pack_projections, share_heads
 from fusewright.rewrite import Pass, Rewriter
@@ -41,12 +43,18 @@ CPU = Target(
         inline_imported,
         simplify,
         simplify_control,
+        keep_quantized,
+        simplify,
+        fuse_quantized,
+        narrow_products,
+        unpack_in_kernel,
+        widen_weights,
         *_PORTABLE,
         pad_thin_inputs,
         expose_layout,
-        widen_weights,
         simplify,
         channels_last,
+        narrow_products,
         fuse_transformer,
         explain_attention,
         simplify,
@@ -54,6 +62,8 @@ CPU = Target(
         merge_common,
         share_heads,
         pack_projections,
+        merge_scales,
+        round_in_place,
         keep_attention,
         simplify,
         simplify_control,

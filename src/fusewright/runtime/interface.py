@@ -33,6 +33,9 @@ class Step:
     operators: tuple[str, ...]
     detail: str
     kernel: str
+    #: For a convolution or a matrix product: its name, and the type that it multiplies.
+    layer: str = ""
+    precision: str = ""
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,24 @@ import importlib
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from fusewright.errors import InputError, UnsupportedError
 
 _X86_64_V3 = ("AVX2", "F16C", "FMA3")
-#: The features that each instruction set needs, best first, as NumPy names them.
+_X86_64_V4 = (*_X86_64_V3, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL")
+#: The features that each instruction set needs, best first, as NumPy names them. Those in lower case only
+#: Linux tells. What follows an underscore in a name adds dot instructions, and nothing else.
 ISA_FEATURES: Mapping[str, tuple[str, ...]] = {
-    "avx512": (*_X86_64_V3, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
+    "avx512_bf16": (*_X86_64_V4, "AVX512VNNI", "avx512_bf16"),
+    "avx512_vnni": (*_X86_64_V4, "AVX512VNNI"),
+    "avx512": _X86_64_V4,
+    "avx2_vnni": (*_X86_64_V3, "avx_vnni"),
     "avx2": _X86_64_V3,
+    "neon_bf16": ("ASIMD", "ASIMDDP", "bf16"),
+    "neon_dot": ("ASIMD", "ASIMDDP"),
     "neon": ("ASIMD",),
 }
 
@@ -20,7 +29,16 @@ ISA_FEATURES: Mapping[str, tuple[str, ...]] = {
 def available_isas() -> list[str]:
     """NumPy has already asked the processor, and asking LLVM would mean loading it."""
     features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    features = features | dict.fromkeys(_linux_features(), True)
     return [name for name, needed in ISA_FEATURES.items() if all(map(features.get, needed))]
+
+
+@cache
+def _linux_features() -> list[str]:
+    """Those of the first processor. Asking all of a large machine's takes long."""
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return next((line.split() for line in lines if line.startswith(("flags", "Features"))), [])
+    return []
 
 
 def chosen_isa() -> str:

@@ -119,7 +119,7 @@ class _Panel:
 class _Panels:
     def __init__(self, shared: _Attention) -> None:
         self.a, self.k, self.lanes, self.count = shared, shared.k, shared.lanes, shared.lanes.count
-        vectors = -(-self.k.estimate(shared.region.domain[-2]) // self.count)
+        vectors = dims.ceildiv(self.k.estimate(shared.region.domain[-2]), self.count)
         self.shape = choose_tile(
             self.k.isa, self.k.estimate(shared.core.depth), vectors, 2 if vectors < 12 else 3
         )

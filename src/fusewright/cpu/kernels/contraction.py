@@ -3,36 +3,36 @@
 The last axis of the domain gives the *columns*. An axis along which the weights change is a *batch*
 axis, and all others together are the *rows*. A unit of work is a block of rows times a group of panels
 of columns. Tails need no code of their own: a tile's spare rows and vectors repeat the last real ones.
+
+With narrow operands, a thread first converts the block's rows, once for all of its groups.
 """
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 from itertools import starmap
 from operator import or_
 from typing import Any
 
-from fusewright.cpu.kernels.kernel import Kernel, Launch, Options, Vectors, even_pieces
-from fusewright.cpu.kernels.packing import pack_panels
-from fusewright.cpu.kernels.rows import MAX_BLOCK_ROWS, Rows
+from fusewright.cpu.kernels.blocking import Blocking
+from fusewright.cpu.kernels.kernel import Held, Kernel, Launch, Options, Vectors
+from fusewright.cpu.kernels.narrow_rows import NarrowRows, Source
+from fusewright.cpu.kernels.narrowing import narrowing_for
+from fusewright.cpu.kernels.panels import BlockPanels, Column, Panels, Place, PlainPanels, WordPanels
+from fusewright.cpu.kernels.rows import Rows
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
-from fusewright.cpu.kernels.tile import FMA_RATE, MAX_UNROLLED, Prefetcher, Tile, TileShape, choose_tile
-from fusewright.cpu.kernels.weights import batch_axes, is_packable, summed_axes, weights_in_order
+from fusewright.cpu.kernels.tile import FMA_LATENCY, FMA_RATE, MAX_UNROLLED, Prefetcher, Tile, TileShape
+from fusewright.cpu.kernels.weights import batch_axes, merged_loops
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, minimum
+from fusewright.cpu.lang.dot import sum_type, word_type
 from fusewright.cpu.lang.function import unravel
 from fusewright.cpu.lang.memory import register_type
 from fusewright.ir import Dim, dims
-from fusewright.lowering.region import Contraction, Region, Taps, merge_axes
+from fusewright.ir.types import U8
+from fusewright.lowering.region import Contraction, DequantizingContraction, Region, merge_axes
 
-#: Fewer rows than this do not repay the reading of large weights.
-MIN_BLOCK_ROWS = 48
-#: Rows of small weights come in at least this many blocks, for threads to share.
-MIN_BLOCKS = 16
-#: A dynamic batch is probably 1, but its tile must not be hopeless for more.
-MIN_DYNAMIC_ROWS = 3
-
-Column = tuple[Any, Lanes]
+#: Up to this many rows, each unpacks compact weights for itself.
+FEW_ROWS = 2
 
 
 def contraction(region: Region, options: Options) -> Launch:
@@ -45,8 +45,10 @@ class _Contraction:
         assert isinstance(core, Contraction)
         self.region, self.core, self.k = region, core, Kernel(options)
         self.terms, self.data = Terms(self.k, region), Operand(self.k, core.data)
-        self.dtype = register_type(core.dtype)
-        self.loops, self.padded = _merged(summed_axes(core)), [taps for taps in core.taps if taps.bound]
+        self.narrowing = narrowing_for(self.k, core)
+        self.dot = self.narrowing.dot if self.narrowing else None
+        self.dtype = sum_type(self.dot) if self.dot else register_type(core.dtype)
+        self.loops, self.padded = merged_loops(core), [taps for taps in core.taps if taps.bound]
 
         self.column_axis, self.batch = len(region.domain) - 1, batch_axes(core)
         rows = [axis for axis in range(self.column_axis) if axis not in self.batch]
@@ -55,176 +57,189 @@ class _Contraction:
         self.row_count = dims.product(region.domain[axis] for axis in rows)
         self.columns = Vectors(self.k, region.domain[-1], options.isa.lanes(self.dtype))
 
-        self.shape = self._tile_shape()
-        self.panel_width = self.shape.vectors * self.columns.width
-        self.panels = dims.ceildiv(self.columns.count, self.shape.vectors)
-        self.packed = is_packable(weights_in_order(core))
-        self.weights, self.weight_step = self._weights()
+        self.blocking = Blocking(core, self.row_count, region.domain[-1], options)
+        self.shape = self.blocking.tile
+        self.weights = self._weights()
+        self.steps = dims.ceildiv(core.depth, self.dot.count) if self.dot else core.depth
+        self.unroll = _unrolling(self.steps if self.dot else self.loops[-1].count)
+        capacity = self.blocking.block_tiles * self.shape.rows
+        self.narrow_rows = self.narrowing and NarrowRows(self.narrowing, dims.as_number(core.depth), capacity)
 
-    def _tile_shape(self) -> TileShape:
-        """A panel should fit the second-level cache."""
-        isa, estimate = self.k.isa, self.k.estimate
-        rows = max(estimate(self.row_count), 1 if isinstance(self.row_count, int) else MIN_DYNAMIC_ROWS)
-        fitting = isa.l2_bytes * 2 // 3 // max(estimate(self.core.depth) * isa.vector_bytes, 1)
-        return choose_tile(isa, rows, estimate(self.columns.count), max_vectors=max(fitting, 2))
-
-    def _weights(self) -> tuple[Operand, Any]:
-        """With their stride from one step of the sum to the next."""
-        view, leading = weights_in_order(self.core), len(self.batch)
-        if self.packed:
-            packed = pack_panels(view.constant, self.columns, self.shape.vectors, leading)
-            return Operand(self.k, packed), self.panel_width
-        assert view.has_contiguous_rows, "the back end copies other weights first"
-        steps = (stride for stride in reversed(view.strides[leading:-1]) if stride != 0)
-        return Operand(self.k, view), self.k.size(next(steps, 0))
+    def _weights(self) -> Panels:
+        layout = self.columns, self.shape.vectors
+        if isinstance(self.core, DequantizingContraction):
+            return BlockPanels(self.k, self.core, *layout)
+        if self.narrowing:
+            return WordPanels(self.narrowing, self.core, *layout, may_compact=self.blocking.streams_weights)
+        return PlainPanels(self.k, self.core, *layout)
 
     def generate(self) -> Launch:
-        k = self.k
-        most_tiles, group_panels = self._blocking()
-        blocks, block_tiles = even_pieces(dims.ceildiv(self.row_count, self.shape.rows), most_tiles)
+        k, blocking = self.k, self.blocking
         # Units follow the order of the output, so that a thread gets the rows that it had in the step before.
         leading = sum(all(axis < rows.inner for rows in self.data_axes) for axis in self.batch)
         batches = [self.region.domain[axis] for axis in self.batch]
-        sizes = [*batches[:leading], blocks, *batches[leading:], dims.ceildiv(self.panels, group_panels)]
-        grid, tiles, group_size = (
-            [k.argument(size) for size in sizes],
-            k.size(block_tiles),
-            k.size(group_panels),
-        )
+        groups = dims.ceildiv(blocking.panels, blocking.group_panels)
+        sizes = [*batches[:leading], blocking.blocks, *batches[leading:], groups]
+        grid = [k.argument(size) for size in sizes]
+        self.tiles, group_size = k.size(blocking.block_tiles), k.size(blocking.group_panels)
         self.zeros = self._zeros() if self.padded else None
+        held = Held(k) if self.narrow_rows else None
         with k.flushing_subnormals(), k.loop(k.begin, k.end, runs=True) as unit:
             *place, group = unravel(unit, grid)
-            first = place.pop(leading) * tiles * self.shape.rows
-            block = first, minimum(first + tiles * self.shape.rows, k.size(self.row_count))
+            first = place.pop(leading) * self.tiles * self.shape.rows
+            block = first, minimum(first + self.tiles * self.shape.rows, k.size(self.row_count))
             batch = dict(zip(self.batch, place))
-            rows = Rows(k, self.data, self.data_axes, self.padded, batch, block, spare=self.shape.rows)
-            end = minimum((group + 1) * group_size, k.size(self.panels))
+            locate = partial(Rows, k, self.data, self.data_axes, self.padded, batch, block, self.shape.rows)
+            if held:
+                with held.unless(unit - group):
+                    self._narrow(locate())
+            else:
+                self.rows = locate()
+            end = minimum((group + 1) * group_size, k.size(blocking.panels))
             with k.loop(group * group_size, end, runs=True) as panel:
-                self._panel(batch, rows, panel, tiles)
+                self._panel([*place, panel], *block)
         self.terms.report_faults()
         flops = 2 * dims.product(self.region.domain) * self.core.depth
         return k.launch("contraction", dims.product(sizes), self._cycles(dims.product(batches)), flops)
 
-    def _blocking(self) -> tuple[Dim, Dim]:
-        """The most tiles in a block, and the panels in a group.
-
-        Weights that fit the second-level cache stay there while a few rows at a time pass by. Larger ones
-        pass by, a panel at a time, while as many rows as fit stay.
-        """
-        isa, height, item = self.k.isa, self.shape.rows, self.core.dtype.itemsize
-        sizes = self.core.depth, self.core.taps[-1].count, self.row_count, self.region.domain[-1]
-        depth, channels, rows, columns = (max(self.k.estimate(size), 1) for size in sizes)
-        # The windows of neighbouring rows overlap, so each row adds about one pixel.
-        row_bytes = (channels if self.padded else depth) * item
-
-        def tiles(*row_limits: int) -> int:
-            return max(min(*row_limits, MAX_BLOCK_ROWS) // height, 1)
-
-        if depth * columns * item <= isa.l2_bytes // 2 and rows * 2 >= columns:
-            resident = isa.l1_bytes // 2 // (row_bytes + columns * item)
-            return tiles(resident, rows // MIN_BLOCKS), dims.maximum(self.panels, 1)
-        most = tiles(isa.l2_bytes // 2 // row_bytes)
-        if rows < 2 * MIN_BLOCK_ROWS:
-            return most, 1
-        # With an even number of blocks, two threads keep to the rows that they produced.
-        half = dims.maximum(dims.ceildiv(self.row_count, 2 * height), MIN_BLOCK_ROWS // height)
-        return dims.minimum(most, half), 1
-
     def _cycles(self, batches: Dim) -> Dim:
         """Reading a weight that is used only once costs about as much as four multiply-adds."""
-        for_each_row = self.core.depth + self.terms.cost
-        instructions = batches * self.columns.count * (self.row_count * for_each_row + 4 * self.core.depth)
+        for_each_row = self.steps + self.terms.cost
+        instructions = batches * self.columns.count * (self.row_count * for_each_row + 4 * self.steps)
         return dims.floordiv(instructions, FMA_RATE)
 
     def _zeros(self) -> Pointer:
         """What a row reads in place of a pixel in the padding."""
         channels, lanes = self.loops[-1].count, Lanes(self.columns.width)
-        zeros = self.k.scratch(self.core.dtype, channels + lanes.count)
+        zeros = self.k.scratch(self.core.data.buffer.dtype, channels + lanes.count)
         with self.k.loop(0, self.k.argument(channels), lanes.count) as channel:
-            (zeros + channel).store(0, lanes)
+            (zeros + channel).store(self.narrowing.padding if self.narrowing else 0, lanes)
         return zeros
 
-    def _panel(self, batch: dict[int, Any], rows: Rows, panel: Int, tiles: Int) -> None:
-        k, shape = self.k, self.shape
-        weights = self.weights.at(dict(enumerate([*batch.values(), *[panel] * self.packed])))
-        starts = (panel * self.panel_width + v * self.columns.width for v in range(shape.vectors))
+    def _narrow(self, rows: Rows) -> None:
+        @contextmanager
+        def runs(row: Int) -> Iterator[tuple[Pointer, Int]]:
+            with self._window(rows, [rows.first + row], skips_padding=False) as ((pointer,), tap):
+                yield pointer, tap
+
+        assert self.narrow_rows
+        inner = self.loops[-1]
+        source = Source(runs, dims.as_number(inner.count), self.k.size(inner.data_stride))
+        self.narrow_rows.fill(0, rows.last - rows.first, source)
+
+    def _panel(self, place: Place, first: Int, last: Int) -> None:
+        k, weights = self.k, self.weights
+        starts = (place[-1] * weights.width + v * self.columns.width for v in range(self.shape.vectors))
         columns = [self.columns.at(start, clamp=True) for start in starts]
-        ahead = self._prefetcher(weights, tiles)
-        with k.loop(rows.first, rows.last, shape.rows, runs=True) as row:
-            tile = Tile(k, shape, self.dtype)
-            with ExitStack() as loops:
-                pointers, step = self._enter_window(loops, rows, [row + r for r in range(shape.rows)])
-                inner = self.loops[-1]
-                count, stride = k.size(inner.count, small=8), k.size(inner.data_stride)
-                vector = partial(self._weight_vector, weights + step * count * self.weight_step, columns)
-                tile.multiply(pointers, stride, vector, count, _unrolling(inner.count), ahead)
-            self._finish(tile, batch, row, rows.last, columns)
+        finish = partial(self._finish, place, columns, first, last)
+        if not weights.is_compact:
+            self._by_tiles(place, first, last, partial(weights.vector, weights.start(place), columns), finish)
+            return
+        are_few = self.row_count <= FEW_ROWS if isinstance(self.row_count, int) else last - first <= FEW_ROWS
+        for few in k.cases(are_few):
+            if few:
+                self._by_rows(place, first, last, finish)
+                continue
+            unpacked = k.scratch(word_type(self.dot) if self.dot else self.dtype, self.steps * weights.width)
+            for steps in weights.unpacked(place):
+                for step, vectors in steps:
+                    for v, vector in enumerate(vectors):
+                        (unpacked + step * weights.width + v * vector.lanes).store(
+                            vector, Lanes(vector.lanes)
+                        )
+            self._by_tiles(place, first, last, partial(Panels.vector, weights, unpacked, ()), finish)
 
-    def _prefetcher(self, weights: Pointer, tiles: Int) -> Prefetcher | None:
-        size = self.k.estimate(self.core.depth * self.region.domain[-1]) * self.core.dtype.itemsize
-        if not self.packed or size <= self.k.isa.l1_bytes:
+    def _by_tiles(
+        self,
+        place: Place,
+        first: Int,
+        last: Int,
+        vector: Callable[[Any, int], Val],
+        finish: Callable[[Tile, Int], None],
+    ) -> None:
+        k, height, inner, ahead = self.k, self.shape.rows, self.loops[-1], self._prefetcher(place)
+        with k.loop(first, last, height, runs=True) as row:
+            tile = Tile(k, self.shape, self.dtype, dot=self.dot)
+            if self.narrow_rows:
+                numbers = (minimum(row + r, last - 1) - first for r in range(height))
+                pointers = [self.narrow_rows.words(number).pinned() for number in numbers]
+                tile.multiply(pointers, 1, vector, self.narrow_rows.steps, self.unroll, ahead)
+            else:
+                with self._window(self.rows, [row + r for r in range(height)]) as (pointers, tap):
+                    count, stride = k.size(inner.count, small=8), k.size(inner.data_stride)
+                    tile.multiply(pointers, stride, _from(tap * count, vector), count, self.unroll, ahead)
+            finish(tile, row)
+
+    def _by_rows(self, place: Place, first: Int, last: Int, finish: Callable[[Tile, Int], None]) -> None:
+        """The rows of the tile are partial sums of one row, which do not wait for each other."""
+        k, vectors = self.k, self.shape.vectors
+        shape = TileShape(max(FMA_LATENCY // vectors, 1), vectors)
+        stride = 1 if self.narrow_rows else k.size(self.loops[-1].data_stride)
+        with k.loop(first, last, runs=True) as row:
+            tile = Tile(k, shape, self.dtype, dot=self.dot)
+            data = self.narrow_rows.words(row - first) if self.narrow_rows else self.rows.address(row)
+            for steps in self.weights.unpacked(place):
+                for number, (step, weights) in enumerate(steps):
+                    tile.add_to_row(number % shape.rows, data[step * stride], weights)
+            tile.add_up_rows()
+            finish(tile, row)
+
+    def _prefetcher(self, place: Place) -> Prefetcher | None:
+        k, size = self.k, self.weights.size
+        if k.estimate(size * self.blocking.panels) <= k.isa.l1_bytes:
             return None
-        following = weights + self.k.size(self.core.depth * self.panel_width)
-        return Prefetcher(self.k, following, self.panel_width * _unrolling(self.loops[-1].count), tiles)
+        following = self.weights.start(place).to(U8) + k.size(size)
+        return Prefetcher(
+            k, following, dims.ceildiv(k.estimate(size) * self.unroll, k.estimate(self.steps)), self.tiles
+        )
 
-    def _enter_window(
-        self, loops: ExitStack, rows: Rows, numbers: Sequence[Int]
-    ) -> tuple[list[Pointer], Any]:
-        """Opens all loops of the sum but the last. Returns each row's data there, and the tap's number."""
+    @contextmanager
+    def _window(
+        self, rows: Rows, numbers: Sequence[Int], *, skips_padding: bool = True
+    ) -> Iterator[tuple[list[Pointer], Any]]:
+        """Opens all loops of the sum but the last. Gives each row's data there, and the tap's number."""
         k, pointers = self.k, [rows.address(number) for number in numbers]
         valid: list[Val] = []
         moved = step = k.index(0)
-        for depth, taps in enumerate(self.loops[:-1]):
-            count = k.size(taps.count, small=16)
-            tap = loops.enter_context(k.loop(0, count))
-            moved, step = moved + tap * k.size(taps.data_stride), step * count + tap
-            if taps.bound:
-                extent = k.argument(taps.bound.extent)
-                inside = [(rows.origin(n, taps) + tap * taps.dilation).within(extent) for n in numbers]
-                valid = [old & new for old, new in zip(valid, inside)] or inside
-                # Only here is a whole tile likely to lie in the padding.
-                if depth == 0 or taps.dilation > 1:
-                    loops.enter_context(k.when(reduce(or_, valid)))
-        pointers = [pointer + moved for pointer in pointers]
-        if self.zeros:
-            pointers = [pointer.unless(inside, self.zeros) for pointer, inside in zip(pointers, valid)]
-        return [pointer.pinned() for pointer in pointers], step
-
-    def _weight_vector(self, weights: Pointer, columns: Sequence[Column], step: Int, vector: int) -> Val:
-        start, lanes = (
-            (vector * self.columns.width, Lanes(self.columns.width)) if self.packed else columns[vector]
-        )
-        return (weights + self.k.index(step * self.weight_step) + self.k.index(start)).load(lanes)
+        with ExitStack() as loops:
+            for depth, taps in enumerate(self.loops[:-1]):
+                count = k.size(taps.count, small=16)
+                tap = loops.enter_context(k.loop(0, count))
+                moved, step = moved + tap * k.size(taps.data_stride), step * count + tap
+                if taps.bound:
+                    extent = k.argument(taps.bound.extent)
+                    inside = [(rows.origin(n, taps) + tap * taps.dilation).within(extent) for n in numbers]
+                    valid = [old & new for old, new in zip(valid, inside)] or inside
+                    # Only here is a whole tile likely to lie in the padding.
+                    if skips_padding and (depth == 0 or taps.dilation > 1):
+                        loops.enter_context(k.when(reduce(or_, valid)))
+            pointers = [pointer + moved for pointer in pointers]
+            if self.zeros:
+                pointers = [pointer.unless(inside, self.zeros) for pointer, inside in zip(pointers, valid)]
+            yield [pointer.pinned() for pointer in pointers], step
 
     def _finish(
-        self, tile: Tile, batch: dict[int, Any], first: Int, last: Int, columns: Sequence[Column]
+        self, place: Place, columns: Sequence[Column], first: Int, last: Int, tile: Tile, top: Int
     ) -> None:
-        sizes = [self.k.size(axis.size) for axis in self.output_axes]
+        sizes, batch = [self.k.size(axis.size) for axis in self.output_axes], dict(zip(self.batch, place))
 
         def point(r: Int, v: int, value: Val) -> Point:
-            place = unravel(minimum(first + r, last - 1), sizes)
-            column, lanes = columns[v]
-            coordinates = {axis.inner: index for axis, index in zip(self.output_axes, place)}
+            row, (column, lanes) = minimum(top + r, last - 1), columns[v]
+            if self.narrowing and self.narrow_rows and isinstance(self.weights, WordPanels):
+                scale = self.narrow_rows.scale(row - first)
+                value = self.narrowing.restored(value, scale, *self.weights.of_columns(place, v))
+            coordinates = {axis.inner: index for axis, index in zip(self.output_axes, unravel(row, sizes))}
             coordinates |= batch | {self.column_axis: column}
             return Point(coordinates, self.column_axis, lanes, {self.core: value})
 
-        is_short = self.terms.cost * self.shape.rows * self.shape.vectors <= MAX_UNROLLED
+        is_short = self.terms.cost * tile.shape.rows * tile.shape.vectors <= MAX_UNROLLED
         is_plain = len(sizes) <= 1 and not any(isinstance(lanes.used, Val) for _, lanes in columns)
         for sums in tile.results(unrolled=is_short and is_plain):
             self.terms.store(*starmap(point, sums))
 
 
-def _merged(loops: Sequence[Taps]) -> list[Taps]:
-    """Joins loops that walk the data evenly. The weights follow the order of the loops in any case."""
-    if any(taps.bound for taps in loops):
-        return list(loops)
-    merged = list(loops[:1])
-    for taps in loops[1:]:
-        if merged[-1].data_stride == taps.data_stride * taps.count:
-            merged[-1] = replace(taps, count=merged[-1].count * taps.count)
-        else:
-            merged.append(taps)
-    return merged
+def _from(first: Int, vector: Callable[[Any, int], Val]) -> Callable[[Any, int], Val]:
+    return lambda step, v: vector(first + step, v)
 
 
 def _unrolling(count: Dim) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ from fusewright.cpu.lang import Function, Int, Lanes, Pointer, Val, minimum
 from fusewright.ir import Dim, DType, dims
 from fusewright.ir.types import I64
 from fusewright.lowering.memory import Buffer, View
-from fusewright.runtime.abi import Context, Record
+from fusewright.runtime.abi import Context, Record, Status
 
 CACHE_LINE = 64
 
@@ -79,6 +80,9 @@ class Kernel(Function):
         self.estimate = options.estimate
         self._record = self.pointer(record, I64)
         self._arguments: list[Argument] = []
+        #: The position of the arguments for scratch memory, and the thread's part of it.
+        self._scratch: tuple[int, Val] | None = None
+        self._scratch_bytes: Dim = 0
 
     def launch(self, kind: str, units: Dim, cycles: Dim, flops: Dim = 0) -> Launch:
         return Launch(self, self._arguments, kind, units, cycles, flops)
@@ -111,9 +115,17 @@ class Kernel(Function):
 
     def scratch(self, dtype: DType, count: Dim) -> Pointer:
         """Memory of the thread's own, which keeps its contents from one range of a launch to the next."""
-        assert not any(isinstance(argument, Scratch) for argument in self._arguments), "there is only one"
-        size = dims.ceildiv(count * dtype.itemsize, CACHE_LINE) * CACHE_LINE
-        return self.pointer(self.argument(Scratch(size)) + self.thread * self.argument(size), dtype)
+        if self._scratch is None:
+            self._scratch = len(self._arguments), self.argument(Scratch(0)) + self.thread * self.argument(0)
+        (position, start), used = self._scratch, self._scratch_bytes
+        self._scratch_bytes += dims.ceildiv(count * dtype.itemsize, CACHE_LINE) * CACHE_LINE
+        self._arguments[position : position + 2] = Scratch(self._scratch_bytes), self._scratch_bytes
+        return self.pointer(start + (used if isinstance(used, int) else self.argument(used)), dtype)
+
+    def repeat_exactly_if(self, condition: Val) -> None:
+        """Has the engine repeat the run with kernels that are right for any numbers."""
+        with self.when(condition):
+            self.context(Context.STATUS).store_atomic(Status.NOT_FINITE)
 
     def context(self, field: Context) -> Pointer:
         return self.pointer(self._record[Record.CONTEXT], I64) + field
@@ -121,6 +133,22 @@ class Kernel(Function):
     def fail_if(self, condition: Val, message: str) -> None:
         with self.when(condition):
             self.context(Context.STATUS).store_atomic(self.argument(Fault(message)))
+
+
+class Held:
+    """Which block of a launch a thread has prepared in its scratch memory."""
+
+    def __init__(self, k: Kernel) -> None:
+        self._k, self._block = k, k.scratch(I64, 1)
+        with k.when(k.is_first_range):
+            self._block.store(-1)
+
+    @contextmanager
+    def unless(self, block: Int) -> Iterator[None]:
+        """For the code that prepares `block`, which is skipped if that is the one."""
+        with self._k.when(self._block.load().differs(block)):
+            self._block.store(block)
+            yield
 
 
 class Vectors:
@@ -158,6 +186,12 @@ def strips(k: Kernel, size: Int, dim: Dim, width: int, unroll: int = 1) -> Itera
             return
     with k.loop(done, size, width) as start:
         yield [start], Lanes(width, None if dims.mod(dim, width) == 0 else minimum(size - start, width))
+
+
+def odd_lines(count: int, dtype: DType) -> int:
+    """At least `count` elements, in an odd number of cache lines: rows a power of two apart share sets."""
+    line = CACHE_LINE // dtype.itemsize
+    return (dims.ceildiv(count, line) | 1) * line
 
 
 def even_pieces(size: Dim, most: Dim) -> tuple[Dim, Dim]:

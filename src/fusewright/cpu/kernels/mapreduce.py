@@ -60,7 +60,7 @@ class _MapReduce:
             if not skipped and abs(self.k.estimate(view.strides[axis.inner])) > 1
         )
         size = max(self.k.estimate(axis.size), 1)
-        vectors = -(-size // self.width)
+        vectors = dims.ceildiv(size, self.width)
         across = 6 * len(self.totals) if axis in self.reduced else 0
         return ((self.terms.cost + len(accesses) + scattered) * vectors + across) / size
 

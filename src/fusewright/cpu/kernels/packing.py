@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fusewright.cpu.kernels.kernel import Vectors
-from fusewright.ir import Array
+from fusewright.ir import Array, dims
 from fusewright.lowering.memory import Buffer, View
 
 
@@ -20,7 +20,7 @@ def vector_columns(size: int, vectors: Vectors, count: int) -> Array:
 def pack_panels(weights: Array, vectors: Vectors, per_panel: int, leading: int = 0) -> View:
     """From `[*batch, *depth, column]` to `[*batch, panel, *depth, lane]`; `leading` axes are batch."""
     size, panel = weights.shape[-1], per_panel * vectors.width
-    panels, whole = -(-size // panel), size // panel
+    panels, whole = dims.ceildiv(size, panel), size // panel
     shape = (*weights.shape[:leading], panels, *weights.shape[leading:-1], panel)
     last_columns = vector_columns(size, vectors, panels * per_panel).ravel()[whole * panel :]
 
@@ -31,3 +31,13 @@ def pack_panels(weights: Array, vectors: Vectors, per_panel: int, leading: int =
             by_column[..., whole, :] = weights[..., last_columns]
 
     return View.of(Buffer(weights.dtype, math.prod(shape), fill=fill), shape)
+
+
+def in_words(numbers: Array, count: int) -> Array:
+    """From `[..., step, column]` to unsigned words, each of `count` steps. Zeros fill the last."""
+    *leading, depth, columns = numbers.shape
+    words = np.zeros((*leading, dims.ceildiv(depth, count), columns, count), numbers.dtype)
+    for position in range(count):
+        part = numbers[..., position::count, :]
+        words[..., : part.shape[-2], :, position] = part
+    return words.view(f"u{count * numbers.itemsize}")[..., 0]

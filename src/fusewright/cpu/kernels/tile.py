@@ -6,17 +6,20 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from fusewright.cpu.isa import Isa
+from fusewright.cpu.isa import Dot, Isa
 from fusewright.cpu.kernels.kernel import CACHE_LINE, Kernel
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, Variable, fma, minimum
-from fusewright.ir import DType
-from fusewright.ir.types import I64
+from fusewright.cpu.lang.dot import dot_product
+from fusewright.ir import DType, dims
+from fusewright.ir.types import F32, I64
 
 #: Each row's address takes a general register.
 MAX_ROWS = 8
 MAX_VECTORS = 8
 #: Multiply-adds and loads that a core starts each cycle, and the cycles that a multiply-add takes.
 FMA_RATE, LOAD_RATE, FMA_LATENCY = 2, 2, 4
+#: The bytes of weights that reach one core from main memory in a cycle.
+STREAM_RATE = 6
 #: An epilogue is written out for each sum of a tile if that takes no more instructions than this.
 MAX_UNROLLED = 130
 #: How many vectors should go through an epilogue together.
@@ -34,16 +37,31 @@ class TileShape:
         loads = self.rows + self.vectors
         return max(self.rows * self.vectors / FMA_RATE, loads / LOAD_RATE, FMA_LATENCY) + loads / 16
 
+    def cycles_for(self, rows: int, vectors: int) -> float:
+        return dims.ceildiv(rows, self.rows) * dims.ceildiv(vectors, self.vectors) * self.cycles
 
-def choose_tile(isa: Isa, rows: int, vectors: int, max_vectors: int = MAX_VECTORS) -> TileShape:
+
+def choose_tile(
+    isa: Isa, rows: int, vectors: int, max_vectors: int = MAX_VECTORS, dot: Dot | None = None
+) -> TileShape:
     """The shape that covers `rows` by `vectors` in the fewest cycles."""
     shapes = [
         TileShape(r, v)
         for v in range(1, max(min(max_vectors, MAX_VECTORS, vectors), 1) + 1)
         for r in range(1, max(min(MAX_ROWS, rows), 1) + 1)
-        if r * v + min(r, v) + 1 <= isa.registers
+        if r * v + min(r, v) + 1 + bool(dot and not dot.accumulates) <= isa.registers
     ]
-    return min(shapes, key=lambda shape: -(-rows // shape.rows) * -(-vectors // shape.vectors) * shape.cycles)
+    return min(shapes, key=lambda shape: shape.cycles_for(rows, vectors))
+
+
+def product_cycles(
+    isa: Isa, rows: int, vectors: int, depth: int, weight_bytes: int, dot: Dot | None = None
+) -> float:
+    """For a product whose weights, of `weight_bytes` each, come from main memory meanwhile."""
+    steps = depth * dot.cost / dot.count if dot else depth
+    arithmetic = choose_tile(isa, rows, vectors, dot=dot).cycles_for(rows, vectors) * steps
+    streaming = depth * vectors * isa.lanes(F32) * weight_bytes / STREAM_RATE
+    return max(arithmetic, streaming) + min(arithmetic, streaming) / 8
 
 
 class Prefetcher:
@@ -59,8 +77,13 @@ class Prefetcher:
 
 
 class Tile:
-    def __init__(self, k: Kernel, shape: TileShape, dtype: DType, initial: float = 0) -> None:
+    """With a `dot`, data and weights are its words."""
+
+    def __init__(
+        self, k: Kernel, shape: TileShape, dtype: DType, initial: float = 0, dot: Dot | None = None
+    ) -> None:
         self._k, self.shape, self._width = k, shape, k.isa.lanes(dtype)
+        self._multiply_add = partial(dot_product, dot) if dot else fma
         if shape.rows * shape.vectors > k.isa.registers // 2:
             k.vacate_vector_registers()
         self._initial = k.constant(initial, dtype, self._width)
@@ -96,6 +119,15 @@ class Tile:
             for v in vectors:
                 self._add(((r, v) for r in rows), held, [weights(v)] * len(held))
 
+    def add_to_row(self, row: int, data: Val, weights: Sequence[Val]) -> None:
+        self._add(((row, v) for v in range(len(weights))), [data] * len(weights), weights)
+
+    def add_up_rows(self) -> None:
+        """Leaves one row, for a tile whose rows were partial sums."""
+        for total, parts in zip(self.sums[0], zip(*self.rows())):
+            total.value = sum(parts[1:], parts[0])
+        self.shape, self.sums = TileShape(1, self.shape.vectors), self.sums[:1]
+
     def rows(self) -> list[list[Val]]:
         return [[variable.value for variable in row] for row in self.sums]
 
@@ -124,6 +156,6 @@ class Tile:
     def _add(self, places: Iterator[tuple[int, int]], data: Sequence[Val], weights: Sequence[Val]) -> None:
         updated = []
         for (r, v), x, w in zip(places, data, weights):
-            updated.append(fma(x, w, self.sums[r][v].value))
+            updated.append(self._multiply_add(x, w, self.sums[r][v].value))
             self.sums[r][v].value = updated[-1]
         self._k.fence(updated)

@@ -23,6 +23,20 @@ def summed_axes(core: Core) -> list[Taps]:
     return [channels, *window]
 
 
+def merged_loops(core: Core) -> list[Taps]:
+    """Joins loops that walk the data evenly. The weights follow the order of the loops in any case."""
+    loops = summed_axes(core)
+    if any(taps.bound for taps in loops):
+        return loops
+    merged = loops[:1]
+    for taps in loops[1:]:
+        if merged[-1].data_stride == taps.data_stride * taps.count:
+            merged[-1] = replace(taps, count=merged[-1].count * taps.count)
+        else:
+            merged.append(taps)
+    return merged
+
+
 def batch_axes(core: Core) -> list[int]:
     """The axes of the domain, other than the last, along which the weights change."""
     return (

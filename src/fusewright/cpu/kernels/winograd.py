@@ -7,118 +7,45 @@ With a dilation, a patch takes every so-many-th position.
 
 The transforms mix neighbouring pixels, so an infinity or a NaN would spread further than the convolution
 takes it. The kernel notices, and the engine then repeats the run without it.
+
+Rounded operands are rounded once they are transformed. Integers are transformed in 16 bits, with filters
+that are doubled along each direction to stay whole, and so their sums are exact.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
 from functools import partial
-from itertools import product
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from fusewright.cpu.kernels.kernel import Kernel, Launch, Options, Vectors, even_pieces, strips
-from fusewright.cpu.kernels.packing import vector_columns
+from fusewright.cpu.kernels.costs import Direction, kernel_view
+from fusewright.cpu.kernels.kernel import (
+    Held,
+    Kernel,
+    Launch,
+    Options,
+    Vectors,
+    even_pieces,
+    odd_lines,
+    strips,
+)
+from fusewright.cpu.kernels.narrow_rows import NarrowRows, Source
+from fusewright.cpu.kernels.narrowing import narrowing_for
+from fusewright.cpu.kernels.packing import in_words, vector_columns
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
 from fusewright.cpu.kernels.tile import FMA_RATE, Prefetcher, Tile, choose_tile
-from fusewright.cpu.kernels.toom_cook import SPANS, Filtering
-from fusewright.cpu.kernels.weights import batch_axes, is_packable
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, minimum
+from fusewright.cpu.lang.dot import sum_type, word_type
 from fusewright.cpu.lang.function import unravel
-from fusewright.ir import Dim, dims
-from fusewright.ir.types import F32, I32, I64
+from fusewright.ir import Array, dims
+from fusewright.ir.types import F32, I16, I32
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import Contraction, Region, Taps
-from fusewright.runtime.abi import Context, Status
+from fusewright.lowering.region import Contraction, IntegerContraction, Region
 
-#: In two dimensions, the rounding errors of longer transforms multiply to more than single precision allows.
-MAX_POINTS = 36
-#: The bytes of weights that reach one core from main memory in a cycle.
-STREAM_RATE = 6
 #: The columns whose products are held until they are transformed back.
 GROUP_VECTORS = 8
-#: A direct convolution is exact to more places, so it is given this much benefit of the doubt.
-MARGIN = 0.9
-
-
-@dataclass(frozen=True)
-class Direction:
-    """One spatial axis of the convolution."""
-
-    axis: int
-    taps: Taps
-    size: Dim
-    filtering: Filtering
-
-    @property
-    def patches(self) -> Dim:
-        dilation = self.taps.dilation
-        return dims.ceildiv(self.size, self.filtering.outputs * dilation) * dilation
-
-    @property
-    def limits(self) -> tuple[Dim, Dim]:
-        """The padding before the data, and the size of the data."""
-        if bound := self.taps.bound:
-            return bound.before, bound.extent
-        return 0, self.size + (self.taps.count - 1) * self.taps.dilation
-
-
-def choose_winograd(region: Region, options: Options) -> list[Direction] | None:
-    """The transforms that should take the least time, or None if the direct convolution should."""
-    core = region.core
-    if not isinstance(core, Contraction) or core.dtype != F32 or options.exact_places or batch_axes(core):
-        return None
-    *window, channels = core.taps
-    if len(window) not in (1, 2) or len(region.domain) != len(window) + 2 or channels.data_stride != 1:
-        return None
-    if any(taps.stride != 1 for taps in window) or not is_packable(_kernel_view(core)):
-        return None
-    estimate, lanes = options.estimate, options.isa.lanes(F32)
-    depth, vectors = estimate(channels.count), -(-estimate(region.domain[-1]) // lanes)
-
-    def cycles(rows: int, points: int, overhead: float) -> float:
-        shape = choose_tile(options.isa, rows, vectors)
-        arithmetic = -(-rows // shape.rows) * -(-vectors // shape.vectors) * points * depth * shape.cycles
-        streaming = points * depth * vectors * options.isa.vector_bytes / STREAM_RATE
-        return max(arithmetic, streaming) + min(arithmetic, streaming) / 8 + rows * overhead
-
-    def cost(directions: Sequence[Direction]) -> float:
-        patches = max(estimate(region.domain[0] * dims.product(d.patches for d in directions)), 1)
-        points, passes = (
-            prod(d.filtering.span for d in directions),
-            sum(d.filtering.span > 1 for d in directions),
-        )
-        return cycles(
-            patches, points, 60 + points * ((2 * passes + 1) * -(-depth // lanes) + (passes + 3) * vectors)
-        )
-
-    choices = [
-        [
-            Direction(axis, taps, region.domain[axis], filtering)
-            for filtering in _filterings(dims.as_number(taps.count))
-        ]
-        for axis, taps in enumerate(window, start=1)
-    ]
-    feasible = [list(c) for c in product(*choices) if 1 < prod(d.filtering.span for d in c) <= MAX_POINTS]
-    direct = cycles(max(estimate(dims.product(region.domain[:-1])), 1), estimate(core.depth) // depth, 0)
-    best = min(feasible, key=cost, default=None)
-    return best if best and cost(best) < MARGIN * direct else None
-
-
-def _filterings(taps: int) -> list[Filtering]:
-    return (
-        [Filtering(1, 1)]
-        if taps == 1
-        else [Filtering(span - taps + 1, taps) for span in SPANS if span > taps]
-    )
-
-
-def _kernel_view(core: Contraction) -> View:
-    """The weights as `[*window, channel, column]`."""
-    shape = (*(taps.count for taps in core.taps), core.weights.shape[-1])
-    strides = (*(taps.weight_stride for taps in core.taps), core.weights.strides[-1])
-    return View(core.weights.buffer, shape, strides, core.weights.offset)
 
 
 def winograd(region: Region, directions: Sequence[Direction], options: Options) -> Launch:
@@ -133,32 +60,57 @@ class _Winograd:
         k = self.k
         self.terms, self.data = Terms(k, region), Operand(k, core.data)
         self.lanes = Lanes(k.isa.lanes(F32))
+        self.zero = core.zero.constant.item() if isinstance(core, IntegerContraction) else 0
+        self.is_exact = isinstance(core, IntegerContraction)
+        self.narrowing = None if self.is_exact else narrowing_for(k, core)
+        self.dot = k.isa.dot("i16") if self.is_exact else self.narrowing.dot if self.narrowing else None
         self.depth = dims.as_number(core.taps[-1].count)
+        self.steps = dims.ceildiv(self.depth, self.dot.count if self.dot else 1)
         self.columns = Vectors(k, region.domain[-1], self.lanes.count)
         self.spans = [direction.filtering.span for direction in directions]
-        self.points = prod(self.spans)
+        self.points, self.passes = prod(self.spans), sum(span > 1 for span in self.spans)
         self.patch_sizes = [region.domain[0], *(direction.patches for direction in directions)]
         self.patch_count = dims.product(self.patch_sizes)
         vectors = dims.as_number(self.columns.count)
-        self.shape = choose_tile(k.isa, max(k.estimate(self.patch_count), 1), vectors, max_vectors=4)
-        pieces = even_pieces(-(-vectors // self.shape.vectors), max(GROUP_VECTORS // self.shape.vectors, 1))
+        self.shape = choose_tile(k.isa, max(k.estimate(self.patch_count), 1), vectors, 4, self.dot)
+        pieces = even_pieces(
+            dims.ceildiv(vectors, self.shape.vectors), max(GROUP_VECTORS // self.shape.vectors, 1)
+        )
         self.groups, self.group_panels = map(dims.as_number, pieces)
         self.group_width = self.group_panels * self.shape.vectors * self.lanes.count
-        # For each patch and point, a row of channels. Rows a power of two apart would share cache sets.
-        self.data_pitch, self.product_pitch = (_odd_lines(count) for count in (self.depth, self.group_width))
+        self._allocate()
+        self._pack_weights()
+
+    def _allocate(self) -> None:
+        """For each patch and point, a row of channels and a row of products."""
+        k, dtype = self.k, I16 if self.is_exact else F32
+        self.data_pitch, self.product_pitch = odd_lines(self.depth, dtype), odd_lines(self.group_width, F32)
         fitting = (
-            k.isa.l2_bytes * 3 // 4 // (self.points * (self.data_pitch + self.product_pitch) * F32.itemsize)
+            k.isa.l2_bytes * 3 // 4 // (self.points * (odd_lines(self.steps, F32) + self.product_pitch) * 4)
         )
         self.most_tiles = min(max(fitting, 18), 96) // self.shape.rows
         capacity = self.most_tiles * self.shape.rows * self.points
-        self.transformed = k.scratch(F32, capacity * (self.data_pitch + self.product_pitch) + 16)
-        self.products = self.transformed + capacity * self.data_pitch
-        self.held_block = (self.products + capacity * self.product_pitch).to(I64)
-        self.weights = k.base(self._packed_weights())
+        self.narrow_rows = self.narrowing and NarrowRows(self.narrowing, self.depth, capacity)
+        self.transformed = k.scratch(dtype, (self.points if self.narrow_rows else capacity) * self.data_pitch)
+        self.products = k.scratch(self.core.dtype, capacity * self.product_pitch)
 
-    def _packed_weights(self) -> View:
-        """As `[group, point, panel, channel, lane]`."""
-        kernel = _kernel_view(self.core).constant
+    def _pack_weights(self) -> None:
+        """As `[group, point, panel, step, lane]`."""
+        weights = self._transformed_weights()
+        if self.narrowing:
+            narrowed = self.narrowing.weights(weights)
+            weights, self.column_scales = (
+                narrowed.numbers,
+                self.k.base(View.of_constant(narrowed.columns[..., 0, :])),
+            )
+        if self.dot:
+            weights = in_words(weights.astype(self.dot.weights, copy=False), self.dot.count).view(
+                word_type(self.dot)
+            )
+        self.weights = self.k.base(View.of_constant(weights))
+
+    def _transformed_weights(self) -> Array:
+        kernel = kernel_view(self.core).constant
         count = self.groups * self.group_panels * self.shape.vectors
         columns = vector_columns(kernel.shape[-1], self.columns, count).reshape(
             self.groups, self.group_panels, -1
@@ -168,8 +120,11 @@ class _Winograd:
             np.moveaxis(kernel, -1, 0)[columns], (2, *window), (-1, *range(1, len(window) + 1))
         )
         first, *second = (direction.filtering.filter_matrix() for direction in self.directions)
-        matrix = (np.kron(first, *second) if second else first).astype(F32)
-        return View.of_constant(matrix @ panels.reshape(self.groups, matrix.shape[1], -1))
+        matrix = (np.kron(first, *second) if second else first).astype(F32) * 2 ** (
+            self.passes * self.is_exact
+        )
+        transformed: Array = matrix @ panels.reshape(self.groups, matrix.shape[1], -1)
+        return transformed.reshape(self.groups, self.points, self.group_panels, self.depth, -1)
 
     def generate(self) -> Launch:
         k, rows = self.k, self.shape.rows
@@ -181,25 +136,20 @@ class _Winograd:
         self.grid = [k.size(size) for size in self.patch_sizes]
         self.sizes = [k.argument(direction.size) for direction in self.directions]
         self.limits = {d.axis: [k.argument(limit) for limit in d.limits] for d in self.directions}
-        with k.when(k.is_first_range):
-            self.held_block.store(-1)
+        held = Held(k)
         with k.flushing_subnormals(), k.loop(k.begin, k.end, runs=True) as unit:
             block, group = unravel(unit, [block_count, self.groups])
             first, last = (minimum(tile_count * (block + n) // block_count * rows, patches) for n in (0, 1))
-            with k.when(self.held_block.load().differs(block)):
-                self.held_block.store(block)
+            with held.unless(block):
                 for slot, image, origins in self._patches(first, last):
-                    self._transform_data(
-                        self.transformed + slot * self.points * self.data_pitch, image, origins
-                    )
+                    self._prepare(slot, image, origins)
             self._multiply(group, last - first)
             self.poison = k.variable(k.constant(0, I32, self.lanes.count))
             for slot, image, origins in self._patches(first, last):
                 self._finish(self.products + slot * self.points * self.product_pitch, image, origins, group)
-            with k.when(self.poison.value.differs(0).any()):
-                k.context(Context.STATUS).store_atomic(Status.NOT_FINITE)
+            k.repeat_exactly_if(self.poison.value.differs(0).any())
         self.terms.report_faults()
-        products = self.patch_count * self.points * self.depth * self.columns.count
+        products = self.patch_count * self.points * self.steps * self.columns.count
         flops = 2 * dims.product(self.region.domain) * self.core.depth
         return k.launch("winograd", blocks * self.groups, dims.floordiv(products, FMA_RATE) * 2, flops)
 
@@ -214,11 +164,22 @@ class _Winograd:
             yield slot.value, image, origins
             slot.value += 1
 
+    def _prepare(self, slot: Int, image: Int, origins: Sequence[Any]) -> None:
+        if not self.narrow_rows:
+            self._transform_data(self.transformed + slot * self.points * self.data_pitch, image, origins)
+            return
+        self._transform_data(self.transformed, image, origins)
+        source = Source(
+            lambda point: nullcontext((self.transformed + point * self.data_pitch, 0)), self.depth
+        )
+        self.narrow_rows.fill(slot * self.points, self.points, source)
+
     def _transform_data(self, target: Pointer, image: Int, origins: Sequence[Any]) -> None:
         """The first direction reads the image, and the second works in place."""
         k, first = self.k, self.directions[0]
         corner = self.data.at({0: image} | {d.axis: origin for d, origin in zip(self.directions, origins)})
-        zeros, across = k.base(View.of_constant(np.zeros(self.depth, F32))), self.points // self.spans[0]
+        zeros = k.base(View.of_constant(np.full(self.depth, self.zero, corner.dtype)))
+        across, lanes = self.points // self.spans[0], self._lanes(target)
         with k.loop(0, across) as column:
             line, inside = corner, []
             for second, origin in zip(self.directions[1:], origins[1:]):
@@ -230,12 +191,12 @@ class _Winograd:
                 (line + row * stride).unless(ok & inside[0] if inside else ok, zeros).pinned()
                 for row, ok in enumerate(valid)
             ]
-            for (channel,), used in strips(k, self.depth, self.depth, self.lanes.count):
-                values = first.filtering.transform_data([(source + channel).load(used) for source in sources])
-                for row, value in enumerate(values):
-                    (target + column * self.data_pitch + channel + row * across * self.data_pitch).store(
-                        value, self.lanes
-                    )
+            for (channel,), used in strips(k, self.depth, self.depth, lanes.count):
+                pixels = [(source + channel).load(used) for source in sources]
+                pixels = [pixel.astype(I16) - self.zero for pixel in pixels] if self.is_exact else pixels
+                line = target + column * self.data_pitch + channel
+                for row, value in enumerate(first.filtering.transform_data(pixels)):
+                    (line + row * across * self.data_pitch).store(value, lanes)
         for second in self.directions[1:]:
             with k.loop(0, self.spans[0]) as row:
                 line = target + row * across * self.data_pitch
@@ -256,34 +217,52 @@ class _Winograd:
     ) -> None:
         if count == 1:
             return
-        with self.k.loop(0, width, self.lanes.count) as channel:
+        lanes = self._lanes(line)
+        with self.k.loop(0, width, lanes.count) as channel:
             places = [line + channel + n * step for n in range(count)]
-            for place, value in zip(places, transform([place.load(self.lanes) for place in places])):
-                place.store(value, self.lanes)
+            for place, value in zip(places, transform([place.load(lanes) for place in places])):
+                place.store(value, lanes)
+
+    def _lanes(self, memory: Pointer) -> Lanes:
+        return Lanes(self.k.isa.vector_bytes // memory.dtype.itemsize)
 
     def _multiply(self, group: Int, patches: Int) -> None:
         k, shape, width = self.k, self.shape, self.shape.vectors * self.lanes.count
-        panel_size, unroll = self.depth * width, 2 - self.depth % 2
-        first_panel = self.weights + group * self.points * self.group_panels * panel_size
-        ahead = Prefetcher(
-            k, first_panel + 2 * panel_size, width * unroll, (patches + shape.rows - 1) // shape.rows
-        )
+        panel_size, unroll = self.steps * width, 2 - self.steps % 2
+        first_panel = group * self.points * self.group_panels
+        following = self.weights + (first_panel + 2) * panel_size
+        ahead = Prefetcher(k, following, width * unroll, (patches + shape.rows - 1) // shape.rows)
         with k.loop(0, self.points) as point, k.loop(0, self.group_panels) as panel:
-            weights = first_panel + (point * self.group_panels + panel) * panel_size
+            number = first_panel + point * self.group_panels + panel
             with k.loop(0, patches, shape.rows, runs=True) as row:
                 # Spare rows of the last tile compute on whatever the scratch memory holds.
-                data, tile = (
-                    self.transformed + (row * self.points + point) * self.data_pitch,
-                    Tile(k, shape, F32),
+                tile, top = (
+                    Tile(k, shape, sum_type(self.dot) if self.dot else F32, dot=self.dot),
+                    row * self.points + point,
                 )
-                rows = [data + r * self.points * self.data_pitch for r in range(shape.rows)]
-                tile.multiply(rows, 1, partial(self._vector, weights), self.depth, unroll, ahead)
-                target = self.products + (row * self.points + point) * self.product_pitch + panel * width
+                rows = [self._row(top, r * self.points) for r in range(shape.rows)]
+                vector = partial(self._vector, self.weights + number * panel_size)
+                tile.multiply(rows, 1, vector, self.steps, unroll, ahead)
+                target = self.products + top * self.product_pitch + panel * width
                 for r, sums in enumerate(tile.rows()):
-                    for v, value in enumerate(sums):
+                    for v, value in enumerate(self._restored(sums, top + r * self.points, number)):
                         (target + r * self.points * self.product_pitch + v * self.lanes.count).store(
                             value, self.lanes
                         )
+
+    def _row(self, top: Int, further: int) -> Pointer:
+        if self.narrow_rows:
+            return self.narrow_rows.words(top, further)
+        return (self.transformed + top * self.data_pitch + further * self.data_pitch).to(self.weights.dtype)
+
+    def _restored(self, sums: Sequence[Val], row: Int, panel: Int) -> Sequence[Val]:
+        if not (self.narrowing and self.narrow_rows):
+            return sums
+        scale, columns = (
+            self.narrow_rows.scale(row),
+            (self._vector(self.column_scales, panel, v) for v in range(len(sums))),
+        )
+        return [self.narrowing.restored(value, scale, column, column) for value, column in zip(sums, columns)]
 
     def _vector(self, panel: Pointer, step: Int, vector: int) -> Val:
         return (panel + (step * self.shape.vectors + vector) * self.lanes.count).load(self.lanes)
@@ -321,10 +300,8 @@ class _Winograd:
         ) as start:
             column, used = self.columns.at(first + start)
             value = (values + start).load(self.lanes)
-            self.poison.value |= (value - value).bits_as(I32)
+            if self.is_exact:
+                value >>= self.passes
+            else:
+                self.poison.value |= (value - value).bits_as(I32)
             self.terms.store(Point(place | {axis: column}, axis, used, {self.core: value}))
-
-
-def _odd_lines(count: int) -> int:
-    """At least `count` floats, in an odd number of cache lines."""
-    return (-(-count // 16) | 1) * 16

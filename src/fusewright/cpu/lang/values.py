@@ -198,7 +198,8 @@ class Val:
         return self if self.lanes == 1 else self.derive(f"call i1 @llvm.vector.reduce.or({self})", lanes=1)
 
     def bits_as(self, dtype: DType) -> Val:
-        return self.derive(f"bitcast {self} to {llvm_type(dtype, self.lanes)}", dtype=dtype)
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self.derive(f"bitcast {self} to {llvm_type(dtype, lanes)}", dtype=dtype, lanes=lanes)
 
     def astype(self, dtype: DType) -> Val:
         """As `ops.elementwise.Cast` defines it."""

@@ -15,7 +15,8 @@ from fusewright.ops.matmul import matmul
 from fusewright.ops.movement import along, reshape, with_rank
 from fusewright.ops.normalization import widened
 from fusewright.ops.primitives import PRIMITIVE_DTYPES
-from fusewright.ops.quantization import Blocks, Dequantize, Quantize, Scaled, centred, nearest
+from fusewright.ops.quantization import Blocks, Dequantize, Quantize, Scaled, nearest
+from fusewright.ops.quantized_products import centre
 from fusewright.ops.reduction import Reduce
 
 
@@ -30,7 +31,7 @@ def read_quantize(call: Call) -> Value:
 @reads("DequantizeLinear", domain=MICROSOFT)
 @reads("DequantizeLinear")
 def read_dequantize(call: Call) -> Value:
-    x, scale = _computable(call[0]), _shaped(call, call[1])
+    x, scale = computable(call[0]), _shaped(call, call[1])
     zero = _shaped(call, call.optional(2) or constant(0, x.dtype))
     return Dequantize(call.dtype("output_dtype", scale.dtype), _blocks(call))(x, scale, zero)
 
@@ -41,7 +42,7 @@ def _integers(dtype: DType) -> DType:
     return dtype
 
 
-def _computable(x: Value) -> Value:
+def computable(x: Value) -> Value:
     """Weights of a type that back ends lack, such as int4 or float8, are widened once."""
     if x.dtype in PRIMITIVE_DTYPES or x.array is None:
         return x
@@ -55,7 +56,7 @@ def _blocks(call: Call) -> Blocks | None:
 
 def _shaped(call: Call, parameter: Value) -> Value:
     """A scale or zero point for the whole tensor, each channel or each block, with the tensor's axes."""
-    rank, parameter = call[0].rank, _computable(parameter)
+    rank, parameter = call[0].rank, computable(parameter)
     if parameter.type.size == 1 or call.param("axis", 1) >= rank:
         return reshape(parameter, ())
     return parameter if _blocks(call) else along(parameter, call.axis(rank, default=1), rank)
@@ -81,12 +82,15 @@ def write_scaled(emit: Emitter, op: Scaled, x: Value, *parameters: Value) -> Ten
 
 
 def _centred(x: Value, zero: Value | None) -> Value:
-    return centred(x, zero or constant(0, x.dtype))
+    return centre(x, zero or constant(0, x.dtype))
 
 
 @reads("DynamicQuantizeLinear")
 def read_dynamic_quantize(call: Call) -> Results:
-    x = call[0]
+    return dynamically_quantized(call[0])
+
+
+def dynamically_quantized(x: Value) -> tuple[Value, Value, Value]:
     low = minimum(Reduce((0,), "Min", keepdims=False)(flat(x)), 0)
     high = maximum(Reduce((0,), "Max", keepdims=False)(flat(x)), 0)
     scale = where(equal(low, high), 1, (high - low) / 255)
@@ -96,29 +100,29 @@ def read_dynamic_quantize(call: Call) -> Results:
 
 @reads("MatMulInteger")
 def read_matmul_integer(call: Call) -> Value:
-    return _integer_product(call[0], call.optional(2), call[1], call.optional(3))
+    return integer_product(call[0], call.optional(2), call[1], call.optional(3))
 
 
 @reads("QLinearMatMul")
 def read_qlinear_matmul(call: Call) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = map(call.__getitem__, range(8))
-    factor = _by_row(widened(a_scale)) * _by_column(widened(b_scale)) / _by_row(widened(scale))
-    sums = _integer_product(a, a_zero, b, b_zero)
-    return nearest(cast(sums, F32) * factor, _by_row(zero), _integers(zero.dtype))
+    factor = _by_row(widened(a_scale)) * by_column(widened(b_scale)) / _by_row(widened(scale))
+    sums = integer_product(a, a_zero, b, b_zero)
+    return Quantize(_integers(zero.dtype))(cast(sums, F32) * factor, constant(1, F32), _by_row(zero))
 
 
-def _integer_product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
+def integer_product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
     if not (is_integer(a.dtype) and is_integer(b.dtype)):
         raise UnsupportedError(f"on {a.dtype} and {b.dtype}")
-    return matmul(_centred(a, a_zero and _by_row(a_zero)), _centred(b, b_zero and _by_column(b_zero)))
+    return matmul(_centred(a, a_zero and _by_row(a_zero)), _centred(b, b_zero and by_column(b_zero)))
 
 
-def _by_column(parameter: Value) -> Value:
+def by_column(parameter: Value) -> Value:
     return reshape(parameter, ()) if parameter.type.size == 1 else parameter
 
 
 def _by_row(parameter: Value) -> Value:
-    parameter = _by_column(parameter)
+    parameter = by_column(parameter)
     return along(parameter, 0, 2) if parameter.rank == 1 else parameter
 
 
@@ -132,7 +136,7 @@ def read_qlinear_conv(call: Call) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = map(call.__getitem__, range(8))
     sums = _integer_conv(call, x, x_zero, w, w_zero, call.optional(8))
     factor = reshape(x_scale, ()) * along(w_scale, 1, sums.rank) / reshape(scale, ())
-    return nearest(cast(sums, F32) * factor, reshape(zero, ()), zero.dtype)
+    return Quantize(zero.dtype)(cast(sums, F32) * factor, constant(1, F32), reshape(zero, ()))
 
 
 def _integer_conv(

@@ -144,12 +144,16 @@ def read_col2im(call: Call) -> Value:
 
 @reads("AveragePool")
 def read_average_pool(call: Call) -> Value:
+    return average_pool(call, call[0])
+
+
+def average_pool(call: Call, x: Value) -> Value:
     ceil_mode = bool(call.param("ceil_mode"))
     counts: Literal["data", "padding", "window"] = "data"
     if call.param("count_include_pad"):
         # The two differ only for a window that overhangs the padding, where ONNX Runtime is the guide.
         counts = "padding" if ceil_mode or call.opset >= 19 else "window"
-    return AveragePool(read_slides(call, call.param("kernel_shape")), False, ceil_mode, counts)(call[0])
+    return AveragePool(read_slides(call, call.param("kernel_shape")), False, ceil_mode, counts)(x)
 
 
 @writes(Windowed)

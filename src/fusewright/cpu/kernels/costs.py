@@ -1,0 +1,138 @@
+"""Estimates the time of a contraction, and chooses between the direct one and Winograd's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from fusewright.cpu.kernels.kernel import Options
+from fusewright.cpu.kernels.narrowing import RoundedContraction, dot_for
+from fusewright.cpu.kernels.tile import product_cycles
+from fusewright.cpu.kernels.toom_cook import SPANS, Filtering
+from fusewright.cpu.kernels.weights import batch_axes, is_packable, merged_loops
+from fusewright.ir import Dim, dims
+from fusewright.ir.types import F32, I32
+from fusewright.lowering.memory import View
+from fusewright.lowering.region import Contraction, IntegerContraction, Region, Taps
+
+#: In two dimensions, the rounding errors of longer transforms multiply to more than single precision allows.
+MAX_POINTS = 36
+#: A direct convolution is exact to more places, so it is given this much benefit of the doubt.
+MARGIN = 0.9
+#: The one transform that needs only sums and halves, and so is exact in integers.
+INTEGER_SPAN = 4
+#: The bytes of a stored weight, and the cycles to narrow a vector of data and to finish a row of it.
+_NARROWING = {"i16": (2, 2.0, 10), "bf16": (2, 1.0, 2), "int8": (1, 2.0, 2), "exact": (1, 0.6, 2)}
+
+
+@dataclass(frozen=True)
+class Direction:
+    """One spatial axis of the convolution."""
+
+    axis: int
+    taps: Taps
+    size: Dim
+    filtering: Filtering
+
+    @property
+    def patches(self) -> Dim:
+        dilation = self.taps.dilation
+        return dims.ceildiv(self.size, self.filtering.outputs * dilation) * dilation
+
+    @property
+    def limits(self) -> tuple[Dim, Dim]:
+        """The padding before the data, and the size of the data."""
+        if bound := self.taps.bound:
+            return bound.before, bound.extent
+        return 0, self.size + (self.taps.count - 1) * self.taps.dilation
+
+
+def choose_winograd(region: Region, options: Options) -> list[Direction] | None:
+    """The transforms that should take the least time, or None if the direct convolution should."""
+    core = region.core
+    assert isinstance(core, Contraction)
+    if isinstance(core, RoundedContraction) and not core.rounding.winograd:
+        return None
+    costs = [
+        (cycles(region, options, directions), directions) for directions in _transforms(region, core, options)
+    ]
+    cost, best = min(costs, key=lambda pair: pair[0], default=(0, None))
+    if not best or (cost >= MARGIN * cycles(region, options) and not isinstance(core, RoundedContraction)):
+        return None
+    return None if isinstance(core, IntegerContraction) and _may_overflow(core) else best
+
+
+def cycles(region: Region, options: Options, directions: Sequence[Direction] | None = None) -> float:
+    """On one core and without the epilogue, with these transforms or directly."""
+    core, isa, estimate = region.core, options.isa, options.estimate
+    assert isinstance(core, Contraction)
+    lanes, dot, batch = isa.lanes(F32), dot_for(isa, core), batch_axes(core)
+    vectors = max(dims.ceildiv(estimate(region.domain[-1]), lanes), 1)
+    precision = core.rounding.precision if isinstance(core, RoundedContraction) else "exact"
+    weight_bytes, per_vector, per_row = _NARROWING[precision] if dot else (F32.itemsize, 0, 0)
+    if not directions:
+        rows = max(
+            estimate(dims.product(s for axis, s in enumerate(region.domain[:-1]) if axis not in batch)), 1
+        )
+        depth, inner = estimate(core.depth), merged_loops(core)[-1]
+        run = max(estimate(inner.count), 1)
+        pieces = depth // run * (dims.ceildiv(run, lanes) + 1 if inner.data_stride == 1 else run)
+        narrowing = rows * (pieces * per_vector + per_row + vectors * bool(dot))
+        return (product_cycles(isa, rows, vectors, depth, weight_bytes, dot) + narrowing) * prod(
+            estimate(region.domain[axis]) for axis in batch
+        )
+    patches = max(estimate(region.domain[0] * dims.product(d.patches for d in directions)), 1)
+    points, passes = prod(d.filtering.span for d in directions), sum(d.filtering.span > 1 for d in directions)
+    depth, pieces = estimate(core.taps[-1].count), dims.ceildiv(estimate(core.taps[-1].count), lanes)
+    if isinstance(core, IntegerContraction):
+        dot, weight_bytes, per_vector, per_row = isa.dot("i16"), 2, -passes, 0
+    transforms = (2 * passes + 1 + per_vector) * pieces + per_row + (passes + 3) * vectors
+    return product_cycles(isa, patches, vectors, points * depth, weight_bytes, dot) + patches * (
+        60 + points * transforms
+    )
+
+
+def _transforms(region: Region, core: Contraction, options: Options) -> list[list[Direction]]:
+    *window, channels = core.taps
+    if batch_axes(core) or len(window) not in (1, 2) or len(region.domain) != len(window) + 2:
+        return []
+    if (
+        channels.data_stride != 1
+        or any(taps.stride != 1 for taps in window)
+        or not is_packable(kernel_view(core))
+    ):
+        return []
+    if isinstance(core, IntegerContraction):
+        fills_vectors = dims.mod(channels.count, 2 * options.isa.lanes(I32)) == 0
+        spans = (INTEGER_SPAN,) * (
+            fills_vectors and core.zero.buffer.is_constant and "i16" in options.isa.dots
+        )
+    else:
+        spans = SPANS if core.dtype == F32 and not options.exact_places else ()
+    choices = [
+        [
+            Direction(axis, taps, region.domain[axis], f)
+            for f in _filterings(dims.as_number(taps.count), spans)
+        ]
+        for axis, taps in enumerate(window, start=1)
+    ]
+    return [list(c) for c in product(*choices) if 1 < prod(d.filtering.span for d in c) <= MAX_POINTS]
+
+
+def _filterings(taps: int, spans: Sequence[int]) -> list[Filtering]:
+    return [Filtering(1, 1)] if taps == 1 else [Filtering(s - taps + 1, taps) for s in spans if s > taps]
+
+
+def _may_overflow(core: IntegerContraction) -> bool:
+    """The transforms give four times the sums."""
+    weights = kernel_view(core).constant
+    return bool(np.abs(weights, dtype=I32).sum(tuple(range(weights.ndim - 1))).max() * 255 * 4 >= 1 << 31)
+
+
+def kernel_view(core: Contraction) -> View:
+    """The weights as `[*window, channel, column]`."""
+    shape = (*(taps.count for taps in core.taps), core.weights.shape[-1])
+    strides = (*(taps.weight_stride for taps in core.taps), core.weights.strides[-1])
+    return View(core.weights.buffer, shape, strides, core.weights.offset)

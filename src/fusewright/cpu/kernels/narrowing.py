@@ -1,0 +1,230 @@
+"""The operand types of a contraction: how numbers become narrow, and how their sums become results."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fusewright.cpu.isa import Dot, Isa
+from fusewright.cpu.kernels.kernel import Kernel
+from fusewright.cpu.lang import Val, fma, maximum, minimum
+from fusewright.ir import Array, DType
+from fusewright.ir.types import BF16, F32, I8, I16, I32, value_range
+from fusewright.lowering.region import Contraction, IntegerContraction
+from fusewright.passes.requantization import ROUNDER
+
+I16_MAX = 32767
+#: The squares of numbers below 1e-19 vanish. With this added, the norm of a row of them is still a bound.
+LEAST_SQUARES = 1e-30
+#: Data this many times beyond its calibrated range is not clipped: the run is repeated in f32.
+OUTLIER = 2
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """A precision below f32 for one layer."""
+
+    precision: str
+    #: Whether it applies to the operands of Winograd's products.
+    winograd: bool = False
+    #: For int8, the range of the data.
+    low: float = 0
+    high: float = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.precision} winograd" if self.winograd else self.precision
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedContraction(Contraction):
+    """Of floats, which the kernel rounds as it reads them."""
+
+    rounding: Rounding
+
+    @property
+    def precision(self) -> str:
+        return self.rounding.label
+
+
+@dataclass(frozen=True)
+class Weights:
+    #: As `[..., step, column]`, in the narrowest type that holds them.
+    numbers: Array
+    #: What restores a column's sums, as `[..., 2, column]`: a scale, and the sum of its numbers.
+    columns: Array
+
+
+class Narrowing:
+    #: Whether each row of data has a scale of its own, which follows from its norm.
+    scales_rows = False
+
+    def __init__(self, k: Kernel, dot: Dot) -> None:
+        self.k, self.dot = k, dot
+
+    @property
+    def padding(self) -> Val | float:
+        """The element of the data that stands for 0."""
+        return 0
+
+    def weights(self, matrix: Array) -> Weights:
+        raise NotImplementedError
+
+    def data(self, x: Val, factor: Val | None) -> Val:
+        """What to store for `x`. `factor` is that of its row."""
+        raise NotImplementedError
+
+    def restored(self, sums: Val, row: Val | None, scale: Val, total: Val) -> Val:
+        """`scale` and `total` are those of the columns. What goes unused is never loaded."""
+        return sums
+
+    def check_data(self) -> None:
+        """Follows each round of `data`."""
+
+
+class Bfloat(Narrowing):
+    def weights(self, matrix: Array) -> Weights:
+        return _with_columns(matrix.astype(BF16), 1)
+
+    def data(self, x: Val, factor: Val | None) -> Val:
+        return x
+
+
+class ScaledShort(Narrowing):
+    """Each row and each column is scaled to a norm, and the product of the two norms fits 32 bits.
+
+    By Cauchy-Schwarz then so does every sum, and whatever wraps around on the way cancels. The data's norm
+    is one that a single element can have, which spares the search for its largest.
+    """
+
+    scales_rows = True
+
+    def weights(self, matrix: Array) -> Weights:
+        rounding = math.sqrt(matrix.shape[-2]) / 2
+        norm = (1 << 31) / (I16_MAX + rounding) - rounding - 1
+        peaks = _peaks(matrix)
+        unit = matrix * (1 / peaks)
+        factors = np.minimum(
+            norm / np.sqrt(np.maximum(np.einsum("...kn,...kn->...n", unit, unit), 1)), I16_MAX
+        )
+        unit *= factors[..., None, :]
+        return _with_columns(np.rint(unit, out=unit).astype(I16), peaks[..., 0, :] / factors)
+
+    def row_scales(self, squares: Val) -> tuple[Val, Val]:
+        """The factors for rows with these sums of squares, and their inverses."""
+        self.k.repeat_exactly_if((~(squares < np.inf)).any())
+        # Summing the squares in f32 may have lost a little.
+        step = (squares + LEAST_SQUARES).intrinsic("sqrt") * (1.001 / I16_MAX)
+        return 1 / step, step
+
+    def data(self, x: Val, factor: Val | None) -> Val:
+        assert factor is not None
+        return _low_bits(fma(x, factor, ROUNDER), self.dot.data)
+
+    def restored(self, sums: Val, row: Val | None, scale: Val, total: Val) -> Val:
+        assert row is not None
+        return sums.astype(F32) * row * scale
+
+
+class Exact(Narrowing):
+    """Bytes less their zero point. An instruction for bytes takes them as they are, with its own sign, and
+    the zero point is made up for afterwards."""
+
+    def __init__(self, k: Kernel, dot: Dot, core: IntegerContraction) -> None:
+        super().__init__(k, dot)
+        self._zero = k.base(core.zero).load_invariant()
+
+    @property
+    def padding(self) -> Val:
+        return self._zero
+
+    def weights(self, matrix: Array) -> Weights:
+        return _with_columns(matrix, 1, self.dot)
+
+    def data(self, x: Val, factor: Val | None) -> Val:
+        if self.dot.data.itemsize > 1:
+            return x.astype(self.dot.data) - self._zero.astype(self.dot.data)
+        return x if x.dtype == self.dot.data else (x ^ 0x80).bits_as(self.dot.data)
+
+    def restored(self, sums: Val, row: Val | None, scale: Val, total: Val) -> Val:
+        if self.dot.data.itemsize > 1:
+            return sums
+        return sums - self.data(self._zero, None).astype(I32) * total.bits_as(I32)
+
+
+class Calibrated(Narrowing):
+    """The data's range is cut into 255 steps, and each column's into 254."""
+
+    def __init__(self, k: Kernel, dot: Dot, rounding: Rounding) -> None:
+        super().__init__(k, dot)
+        low, high = min(rounding.low, 0), max(rounding.high, 0)
+        self._step = max((high - low) / 255, LEAST_SQUARES)
+        self._zero = round(-low / self._step)
+        #: What is stored for 0.
+        self._offset = self._zero + int(value_range(dot.data)[0]) if dot.data.itemsize == 1 else 0
+        self._peak = k.variable(k.constant(0, I32, k.isa.lanes(F32)))
+
+    def weights(self, matrix: Array) -> Weights:
+        steps = _peaks(matrix) / 127
+        return _with_columns(np.rint(matrix / steps).astype(I8), steps[..., 0, :] * self._step, self.dot)
+
+    @cached_property
+    def _constants(self) -> list[Val]:
+        numbers = 1 / self._step, -self._zero, 255 - self._zero, ROUNDER + self._offset
+        return [self.k.number(float(number), F32) for number in numbers]
+
+    def data(self, x: Val, factor: Val | None) -> Val:
+        inverse, low, high, rounder = self._constants
+        steps, width = x * inverse, self._peak.value.lanes
+        # As integers, magnitudes keep their order, and NaN lies above them all.
+        sizes = abs(steps).bits_as(I32).spread(max(steps.lanes, width))
+        for first in range(0, sizes.lanes, width):
+            self._peak.value = maximum(
+                self._peak.value, sizes.shuffle(sizes, list(range(first, first + width)))
+            )
+        return _low_bits(minimum(maximum(steps, low), high) + rounder, self.dot.data)
+
+    def check_data(self) -> None:
+        limit = OUTLIER * max(self._zero, 255 - self._zero)
+        self.k.repeat_exactly_if((~(self._peak.value.bits_as(F32) <= float(limit))).any())
+
+    def restored(self, sums: Val, row: Val | None, scale: Val, total: Val) -> Val:
+        return (sums - self._offset * total.bits_as(I32) if self._offset else sums).astype(F32) * scale
+
+
+def dot_for(isa: Isa, core: Contraction) -> Dot | None:
+    """None for a core that multiplies the elements as they are."""
+    if isinstance(core, IntegerContraction):
+        return isa.dot("int8" if core.weights.buffer.dtype == I8 else "i16")
+    return isa.dot(core.rounding.precision) if isinstance(core, RoundedContraction) else None
+
+
+def narrowing_for(k: Kernel, core: Contraction) -> Narrowing | None:
+    if (dot := dot_for(k.isa, core)) is None:
+        return None
+    if isinstance(core, IntegerContraction):
+        return Exact(k, dot, core)
+    assert isinstance(core, RoundedContraction)
+    if core.rounding.precision == "int8":
+        return Calibrated(k, dot, core.rounding)
+    return ScaledShort(k, dot) if core.rounding.precision == "i16" else Bfloat(k, dot)
+
+
+def _peaks(matrix: Array) -> Array:
+    """The largest magnitude in each column. That of a column too small to scale counts as 1."""
+    peaks = np.maximum(matrix.max(-2, keepdims=True), -matrix.min(-2, keepdims=True))
+    return np.asarray(np.where(peaks < LEAST_SQUARES, F32.type(1), peaks))
+
+
+def _with_columns(numbers: Array, scales: Array | float, dot: Dot | None = None) -> Weights:
+    columns = np.zeros((*numbers.shape[:-2], 2, numbers.shape[-1]), F32)
+    columns[..., 0, :] = scales
+    if dot and dot.data.itemsize == 1:
+        columns.view(I32)[..., 1, :] = numbers.sum(-2, I32)
+    return Weights(numbers, columns)
+
+
+def _low_bits(rounded: Val, dtype: DType) -> Val:
+    """The integer that `ROUNDER` was added to."""
+    return rounded.bits_as(I32).astype(I16 if dtype.itemsize > 1 else dtype).astype(dtype)
