@@ -95,7 +95,7 @@ class Recurrence:
     ) -> tuple[Value, Sequence[Value]]:
         """The output of every step and the last state. `projected` is `[steps, batch, gates · hidden]`."""
         count = projected.shape[0]
-        limits = [unsqueeze(_at_most(cast(lengths, I64), count), 1)] if lengths else []
+        limits = [unsqueeze(at_most(cast(lengths, I64), count), 1)] if lengths else []
         if count == 1:
             *state, output = self._step(constant(0, I64), squeeze(projected, 0), state, weights, limits)
             outputs = unsqueeze(output, 0)
@@ -132,7 +132,7 @@ class Recurrence:
         ]
 
 
-def _at_most(lengths: Value, count: Dim) -> Value:
+def at_most(lengths: Value, count: Dim) -> Value:
     """`lengths` again. Each is looked up among the legal ones, so that any other fails the run."""
     return Gather(0)(Iota(count + 1, 0, 1)(), where(lengths < 0, sizes(count + 1), lengths))
 

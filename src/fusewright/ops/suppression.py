@@ -1,5 +1,7 @@
 """Non-maximum suppression, for all images and classes at once."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fusewright.ir import Value
@@ -23,10 +25,12 @@ def suppress(
     max_overlap: Value,
     read_count: ReadCount,
     name: str,
+    overlap_of: Callable[[Value, Value, Value, Value], Value] | None = None,
 ) -> Value:
     """The image, class and position of each box that is kept, best first within a class.
 
     The low and high `corners` are `[images, boxes, 2]`. `scores` are `[images, classes, boxes]`.
+    `overlap_of` takes the corners of two sets of boxes, and is intersection over union by default.
     """
     count = scores.shape[2]
 
@@ -36,7 +40,7 @@ def suppress(
         best = Fold((2,), minimum)(where(is_best, positions(merit, 2), count))  # `count` if none is left.
         chosen = expand(minimum(best, count - 1), (*best.shape[:2], 2))
         own_low, own_high = (unsqueeze(GatherElements(1)(corner, chosen), 2) for corner in (low, high))
-        overlap = _overlap(own_low, own_high, unsqueeze(low, 1), unsqueeze(high, 1))
+        overlap = (overlap_of or _overlap)(own_low, own_high, unsqueeze(low, 1), unsqueeze(high, 1))
         is_left &= ~(overlap > threshold) & ~equal(positions(merit, 2), best)
         return Fragment([_any(is_left), is_left, squeeze(best, 2)])
 
