@@ -39,12 +39,11 @@ class Rebuilder:
         return results
 
     def rebuilt(self, graph: Graph) -> Graph:
-        # Branches may share a constant, but a value belongs to one graph.
         outer, self._twins = self._twins, {value: self.input(value) for value in graph.inputs}
         for node in graph.nodes():
             self._twins.update(zip(node.outputs, self.results(node), strict=True))
         outputs = {name: self.output(graph, position) for position, name in enumerate(graph.output_names)}
-        defined = (self._twins[node.outputs[0]] for node in graph.definitions.values())
+        defined = (self._twins[node.outputs[0]] for node in graph.nodes() if node.op.defines)
         definers = [node for node in upstream(producers(defined)) if node.op.defines]
         inputs, self._twins = [self._twins[value] for value in graph.inputs], outer
         return Graph(inputs, outputs, graph.requirements, definers)
