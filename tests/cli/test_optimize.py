@@ -1,8 +1,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
+from ops.reference import noise
+from passes.cases import model_of
 
 
 def test_optimize_prints_a_table_and_what_it_checked(fusewright):
@@ -34,3 +37,28 @@ def test_a_place_that_cannot_be_written_is_named(fusewright, place):
     Path("folder").mkdir()
     status, _, err = fusewright(f"optimize model.onnx {place}")
     assert (status, f"cannot write {place}" in err) == (1, True)
+
+
+@pytest.fixture
+def wide_model():
+    """With a folder of samples for it."""
+    body = "a = MatMul(x, w) y = MatMul(a, w)"
+    onnx.save(model_of("float[N, 8] x", body, w=noise(8, 8)), "wide.onnx")
+    Path("samples").mkdir()
+    for seed in range(2):
+        np.savez(f"samples/{seed}.npz", x=noise(16, 8, seed=seed))
+
+
+def test_optimize_narrows_and_says_what_it_measured(fusewright, wide_model):
+    status, out, _ = fusewright("optimize wide.onnx out.onnx --precision f16 --samples samples --keep-f32 a")
+    assert status == 0
+    assert all(text in out for text in ("it was excluded", "within the tolerance of 1.0e-02"))
+    line = "optimize wide.onnx out.onnx --precision int8 --samples samples --narrow y --json"
+    layers = json.loads(fusewright(line).out)["precision"]["layers"]
+    assert [(layer["name"], layer["precision"]) for layer in layers] == [("a", "f32"), ("y", "int8")]
+
+
+def test_optimize_says_when_a_tolerance_cannot_be_met(fusewright, wide_model):
+    status, out, _ = fusewright("optimize wide.onnx out.onnx --precision f16 --tolerance 1e-6")
+    assert (status, "The model stays in f32: no layer can be f16 within the tolerance." in out) == (0, True)
+    assert fusewright("verify wide.onnx out.onnx").status == 0

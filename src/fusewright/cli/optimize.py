@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import fusewright as fw
-from fusewright.cli import options
+from fusewright.cli import options, samples
 
 if TYPE_CHECKING:
     from fusewright.verify.optimizing import Report
@@ -42,11 +42,16 @@ def optimize(
     dump_after: Annotated[
         Names, _repeated("--dump-after", "PASS[=FILE]", "Write the graph as text, or to a .dot file.")
     ] = None,
+    precision: samples.FilePrecision = "f32",
+    tolerance: samples.Tolerance = None,
+    narrow: Annotated[Names, _repeated("--narrow", "OP|NODE", "Narrow no other layers.")] = None,
+    keep_f32: Annotated[Names, _repeated("--keep-f32", "OP|NODE", "Leave these in f32.")] = None,
     verify: Annotated[bool, Option(help="Compare the result with the source.")] = True,
     require_verified: Annotated[
         bool, Option("--require-verified", help="Fail unless all of the model could be checked.")
     ] = False,
     input_files: options.InputFiles = None,
+    sample_folder: samples.Samples = None,
     test_shapes: options.TestShapes = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
@@ -72,9 +77,16 @@ def optimize(
         skip=_listed(skip),
         add=_listed(add),
         dump_after={name: file or f"{output}.{name}.txt" for name, _, file in dumps},
+        precision=precision,
+        tolerance=tolerance,
+        narrow=narrow or None,
+        keep_f32=keep_f32 or (),
         verify=verify,
         require_verified=require_verified,
-        samples=read_samples(options.parse_input_files(input_files)),
+        samples=[
+            *read_samples(options.parse_input_files(input_files)),
+            *samples.read_sample_folder(sample_folder),
+        ],
         test_shapes=options.parse_shapes(test_shapes),
     ).report
     assert report
@@ -90,6 +102,7 @@ def _listed(texts: Iterable[str] | None) -> list[str]:
 
 def _print_report(report: Report, title: str) -> None:
     from fusewright.cli.display import print_table
+    from fusewright.cli.precision import print_precision
     from fusewright.cli.text import paragraph
     from fusewright.cli.verify import print_verdict
 
@@ -101,3 +114,4 @@ def _print_report(report: Report, title: str) -> None:
     for each in report.left_out:
         print(paragraph(str(each)))
     print_verdict(report.verdict)
+    print_precision(report.precision)

@@ -26,10 +26,18 @@ from fusewright.tune.file_layers import Narrowing, gains_of, mixed_file, quantiz
 from fusewright.tune.file_meter import FileMeter
 from fusewright.tune.search import Option, Outcome, search
 from fusewright.verify.harness import may_draw
-from fusewright.verify.optimizing import Checks, Report, count_operators, optimize_file, scratch_file
+from fusewright.verify.optimizing import (
+    Checks,
+    Report,
+    VerificationError,
+    count_operators,
+    optimize_file,
+    scratch_file,
+)
 from fusewright.verify.probes import RECIPES, Feed, Probes
-from fusewright.verify.reference import flipped
+from fusewright.verify.reference import LoadCheck, flipped
 from fusewright.verify.sandbox import Sandbox
+from fusewright.verify.verdict import Status
 
 
 class Format(NamedTuple):
@@ -103,6 +111,8 @@ def optimize_to_precision(
         if path:
             draft.save(path)
             size = files.size_on_disk(draft.model, path)
+            if not meter and request.name != "bf16":
+                _check_loads(path, file)
     notes = [*report.verdict.notes, *_caveats(precision, meter, has_samples=bool(samples))]
     return network, replace(
         report,
@@ -111,6 +121,13 @@ def optimize_to_precision(
         verdict=replace(report.verdict, notes=notes),
         precision=precision,
     )
+
+
+def _check_loads(path: Path, source: OnnxFile) -> None:
+    with Sandbox() as sandbox:
+        verdict = LoadCheck(sandbox, source).judge(path)
+    if verdict.status == Status.DIFFERENT:
+        raise VerificationError(" ".join([*verdict.notes, "Leave that node out with --keep-f32."]))
 
 
 def _opset(file: OnnxFile, chosen: int | None, name: str) -> int | None:
