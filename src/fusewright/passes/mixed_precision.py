@@ -20,6 +20,7 @@ from fusewright.ops.movement import Movement, Split
 from fusewright.ops.normalization import BatchNorm
 from fusewright.ops.padding import Padding
 from fusewright.ops.pooling import Pooling
+from fusewright.ops.quantized_products import DequantizingMatMul
 from fusewright.ops.reduction import ArgExtreme, Fold, Reduce, Softmax
 from fusewright.ops.resize import Resize
 from fusewright.ops.sequential import ArgSort, Scatter
@@ -122,9 +123,8 @@ def _takes_any_float(node: Node) -> bool:
 
 def _follows(step: Step, position: int) -> bool:
     """Whether this operand is narrow if the step is."""
-    return step.inputs[position].dtype == F32 and not (
-        isinstance(step.op, Attention) and position >= ATTENDED
-    )
+    following = {Attention: ATTENDED, DequantizingMatMul: 1}.get(type(step.op), len(step.inputs))
+    return step.inputs[position].dtype == F32 and position < following
 
 
 def _narrowed(op: Op, dtype: DType) -> Op:

@@ -17,6 +17,7 @@ from fusewright.ops.functions import tan
 from fusewright.ops.layers import MultiHeadAttention, ResidualNorm
 from fusewright.ops.matmul import Gemm, MatMul
 from fusewright.ops.normalization import GroupNorm, InstanceNorm, LayerNorm
+from fusewright.ops.quantized_products import DequantizingMatMul
 from fusewright.ops.reduction import Fold, Reduce, Softmax
 from fusewright.ops.sequential import Accumulate
 from fusewright.ops.sizes import NameSizes, ReadSizes
@@ -103,7 +104,7 @@ def is_layer(step: Step) -> bool:
     """Whether it is a product that sums many terms: what a narrow type makes faster."""
     if isinstance(step.op, MatMul):
         return not dims.provably_le(step.inputs[0].shape[-1], FEW_TERMS)
-    return isinstance(step.op, (Convolution, Gemm, *ATTENTIONS))
+    return isinstance(step.op, (Convolution, Gemm, DequantizingMatMul, *ATTENTIONS))
 
 
 def fits(array: Array, dtype: DType) -> bool:
