@@ -2,11 +2,16 @@ PYTHON ?= python3
 MODELS ?= ocr_rec
 BIN := .venv/bin
 
-.PHONY: bench check docs
+.PHONY: bench check docs gpu
 
 # Times real models beside ONNX Runtime and OpenVINO, as in: make bench MODELS="ocr_det resnet50"
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(MODELS)
+
+# On a GPU: the CUDA back end's tests, then its benchmark, as in: make gpu GPU_BENCH="resnet50 --batch 1"
+gpu: .venv/installed-bench-gpu
+	$(BIN)/pytest tests/cuda_backend -n auto --maxprocesses 8
+	$(BIN)/python -m benchmarks.gpu $(GPU_BENCH)
 
 # Lint, formatting, types, import rules and tests.
 check: .venv/installed-dev
