@@ -13,11 +13,14 @@ from fusewright.errors import InputError, UnsupportedError
 from fusewright.formats.naming import Original, identified
 from fusewright.runtime.blueprint import Blueprint
 from fusewright.runtime.cache.blueprints import CachedModel, Parsed
+from fusewright.runtime.cache.digests import array_digests
 from fusewright.runtime.cache.folder import Folder
 from fusewright.runtime.cache.origins import origin_of
 from fusewright.runtime.engine import Engine
 from fusewright.runtime.interface import TensorSpec
 from fusewright.runtime.machine import chosen_isa
+from fusewright.runtime.pool import checked_threads
+from fusewright.runtime.precision import CPU_PRECISIONS, PrecisionRequest
 
 __all__ = ["Engine", "Model", "compare", "compile", "load", "optimize"]
 
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 
     from fusewright.formats.network import Network
     from fusewright.formats.onnx.surgery import OnnxFile
+    from fusewright.pipeline.compiling import Tuning
     from fusewright.pipeline.sources import Source
     from fusewright.rewrite import Rule
     from fusewright.verify.optimizing import Report
@@ -189,6 +193,8 @@ def compile(
     device: str = "cpu",
     threads: int | None = None,
     precision: str = "f32",
+    tolerance: float | None = None,
+    samples: Sequence[Mapping[str, npt.ArrayLike]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     seed: int | None = None,
     rules: Sequence[Rule] = (),
@@ -202,31 +208,49 @@ def compile(
     random operators give the same sequence of draws every time. Your own `rules` are applied first and
     checked as in `optimize`; a warning names any that is left out.
 
+    `precision` may be "bf16", "i16" or "int8" for the layers that this makes faster, or "auto" for the
+    fastest mix whose error stays within `tolerance`. "int8" and "auto" need `samples`: a few real inputs.
+    `Engine.precision` reports the outcome.
+
     What is compiled from a path or bytes is kept in a cache on disk, which `Engine.cache` reports on.
     """
-    if (device, precision) != ("cpu", "f32"):
-        raise UnsupportedError(
-            f'device={device!r} with precision={precision!r} is not available; use "cpu" and "f32"'
-        )
+    if device != "cpu":
+        raise UnsupportedError(f'device={device!r} is not available; use "cpu"')
+    request = PrecisionRequest.checked(precision, tolerance, samples, CPU_PRECISIONS)
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise InputError(f"seed must be None or a whole number that is not negative, not {seed!r}")
     source = identified(source, example_inputs, trust)
     source = _with_rules(source, rules) if rules else source
-    return Engine(blueprint(source, shapes or {}, chosen_isa()), threads, seed)
+    return Engine(blueprint(source, shapes or {}, chosen_isa(), request, threads), threads, seed)
 
 
-def blueprint(source: Source | Model, shapes: Mapping[str, Sequence[int]], isa: str) -> Blueprint:
+def blueprint(
+    source: Source | Model,
+    shapes: Mapping[str, Sequence[int]],
+    isa: str,
+    request: PrecisionRequest,
+    threads: int | None = None,
+) -> Blueprint:
     """Through the cache, if the source is a path or bytes. Only a miss imports the compiler."""
     folder = Folder.from_environment()
     pinned = {name: tuple(shapes[name]) for name in sorted(shapes)}
+
+    def tuning() -> Tuning | None:
+        if request.name == "f32":
+            return None
+        from fusewright.tune.cpu import tuning_for
+
+        return tuning_for(request, checked_threads(threads))
+
     if (origin := origin_of(source := identified(source), folder)) is None:
         from fusewright.pipeline.compiling import blueprint_of
 
-        return blueprint_of(load(source)._network, pinned, isa)
+        return blueprint_of(load(source)._network, pinned, isa, tuning())
 
     def parse(data: bytes | Original) -> Parsed:
         from fusewright.pipeline.compiling import ParsedModel
 
-        return ParsedModel(data, origin.path, pinned, isa)
+        return ParsedModel(data, origin.path, pinned, isa, tuning())
 
-    return CachedModel(origin, parse, folder, pinned, isa).blueprint()
+    options = pinned, request.name, request.tolerance, list(map(array_digests, request.samples))
+    return CachedModel(origin, parse, folder, options, isa).blueprint()

@@ -11,6 +11,7 @@ from fusewright.formats.onnx.reader import read_onnx
 from fusewright.ir import constant
 from fusewright.ops.indexing import Gather
 from fusewright.ops.random import uniform
+from fusewright.passes.decompose import inline_imported
 from fusewright.passes.simplify import fold_views, simplify, widen_weights
 from fusewright.rewrite import Rewriter
 
@@ -143,12 +144,14 @@ def test_fold_views(case):
 WIDENING_CASES = [
     fires("widen_quantized", "bytes", *DEQUANTIZED, "MatMul", w=BYTES),
     misses("widen_quantized", "half precision", *DEQUANTIZED, w=BYTES.astype(np.float16)),
+    fires("dequantize_weights", "stored bytes", X, "y = DequantizeLinear(w, half)", "", w=BYTES),
+    misses("dequantize_weights", "an input", "int8[N] x", "y = DequantizeLinear(x, half)"),
 ]
 
 
 @pytest.mark.parametrize("case", WIDENING_CASES, ids=str)
 def test_widen_weights(case):
-    check(case, widen_weights)
+    check(case, inline_imported, widen_weights)
 
 
 def test_every_rule_has_its_cases():

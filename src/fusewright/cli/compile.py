@@ -1,10 +1,11 @@
 """`fusewright compile`."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 from typer import Option
 
-from fusewright.cli import options
+from fusewright.cli import options, samples
 from fusewright.errors import Error, InputError
 
 IsaNames = Annotated[
@@ -18,6 +19,9 @@ def compile(
     isa_names: IsaNames = None,
     shapes: options.Shapes = None,
     input_files: options.InputFiles = None,
+    precision: samples.Precision = "f32",
+    tolerance: samples.Tolerance = None,
+    sample_folder: samples.Samples = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
@@ -25,27 +29,38 @@ def compile(
     from fusewright import api
     from fusewright.cli.arrays import read_inputs
     from fusewright.cli.display import print_json, print_table
+    from fusewright.cli.precision import print_precision
     from fusewright.formats.naming import identified
     from fusewright.runtime.cache.folder import Folder
     from fusewright.runtime.inputs import check_names
+    from fusewright.runtime.precision import CPU_PRECISIONS, PrecisionRequest
 
     inputs = read_inputs(options.parse_input_files(input_files))
-    reports = {}
+    request = PrecisionRequest.checked(
+        precision, tolerance, samples.read_sample_folder(sample_folder), CPU_PRECISIONS
+    )
+    reports, precisions = {}, {}
     for isa in _instruction_sets(isa_names):
-        blueprint = api.blueprint(identified(path, trust=trust), options.parse_shapes(shapes), isa)
+        blueprint = api.blueprint(identified(path, trust=trust), options.parse_shapes(shapes), isa, request)
         check_names(inputs, [], [*(spec.name for spec in blueprint.inputs), *blueprint.optional])
         if missing := sorted(blueprint.decisive.keys() - blueprint.optional - inputs.keys()):
             raise InputError(
                 f"The structure of {path} depends on {', '.join(map(repr, missing))}. Give each with --input."
             )
-        report = reports[isa] = blueprint.build(blueprint.variant(inputs)).cache
-        if not report.is_stored:
-            raise Error(f"{path} compiles, but is not cached: {report.reason}.")
+        program = blueprint.build(blueprint.variant(inputs))
+        reports[isa], precisions[isa] = program.cache, program.precision
+        if not program.cache.is_stored:
+            raise Error(f"{path} compiles, but is not cached: {program.cache.reason}.")
     folder = Folder.from_environment().path
     if as_json:
-        programs = [{"isa": isa, "was_cached": r.is_hit, "reason": r.reason} for isa, r in reports.items()]
+        programs = [
+            {"isa": isa, "was_cached": r.is_hit, "reason": r.reason, "precision": asdict(precisions[isa])}
+            for isa, r in reports.items()
+        ]
         print_json({"folder": str(folder), "programs": programs})
     else:
+        for report in precisions.values():
+            print_precision(report)
         print_table(
             f"Cached in {folder}",
             ["instruction set", "program"],

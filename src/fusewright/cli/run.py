@@ -1,12 +1,13 @@
 """`fusewright run`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import fusewright as fw
-from fusewright.cli import options
+from fusewright.cli import options, samples
 from fusewright.cli.text import shape_text
 
 OutputPath = Annotated[
@@ -20,21 +21,35 @@ def run(
     output: OutputPath = None,
     shapes: options.Shapes = None,
     threads: options.Threads = None,
+    precision: samples.Precision = "f32",
+    tolerance: samples.Tolerance = None,
+    sample_folder: samples.Samples = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model and run it once."""
     from fusewright.cli.arrays import read_inputs, write_outputs
     from fusewright.cli.display import print_json, print_table
+    from fusewright.cli.precision import print_precision
 
     inputs = read_inputs(options.parse_input_files(input_files))
-    outputs = fw.compile(path, threads=threads, shapes=options.parse_shapes(shapes), trust=trust).run(inputs)
+    engine = fw.compile(
+        path,
+        threads=threads,
+        precision=precision,
+        tolerance=tolerance,
+        samples=samples.read_sample_folder(sample_folder),
+        shapes=options.parse_shapes(shapes),
+        trust=trust,
+    )
+    outputs = engine.run(inputs)
     if output:
         write_outputs(output, outputs)
     if as_json:
         summary = [{"name": name, "dtype": a.dtype.name, "shape": a.shape} for name, a in outputs.items()]
-        print_json({"outputs": summary})
+        print_json({"outputs": summary, "precision": asdict(engine.precision)})
     else:
+        print_precision(engine.precision)
         print_table(
             f"Outputs, written to {output}" if output else "Outputs (write them with -o out.npz)",
             ["name", "type", "shape"],

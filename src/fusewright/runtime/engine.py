@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -13,8 +14,9 @@ from fusewright.runtime.blueprint import Outline
 from fusewright.runtime.call import NotFinite
 from fusewright.runtime.inputs import check_names
 from fusewright.runtime.interface import CacheReport, Step, StepProfile
-from fusewright.runtime.machine import available_processors, chosen_isa
-from fusewright.runtime.pool import MAX_THREADS
+from fusewright.runtime.machine import chosen_isa
+from fusewright.runtime.pool import checked_threads
+from fusewright.runtime.precision import PrecisionReport
 from fusewright.runtime.runnable import Compiled, Runnable
 from fusewright.runtime.stream import Stream
 
@@ -26,12 +28,11 @@ class Engine:
     """A compiled model. It holds no state between calls, and may be called from several threads at once."""
 
     def __init__(self, blueprint: Outline, threads: int | None = None, seed: int | None = None) -> None:
-        if threads is not None and not (
-            isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS
-        ):
-            raise InputError(f"threads must be None or a number from 1 to {MAX_THREADS}, not {threads!r}")
-        self.inputs, self.outputs = blueprint.inputs, blueprint.outputs
-        self.threads = int(threads or min(available_processors(), MAX_THREADS))
+        self.inputs, self.outputs, self.threads = (
+            blueprint.inputs,
+            blueprint.outputs,
+            checked_threads(threads),
+        )
         self._blueprint = blueprint
         #: All programs draw from it, so that none repeats what another has drawn.
         self._seeded = None if seed is None else np.random.default_rng(seed)
@@ -88,6 +89,11 @@ class Engine:
         return tuple(program.notes) if (program := self._program) else ()
 
     @property
+    def precision(self) -> PrecisionReport:
+        """The precision of each layer, and the error that was measured."""
+        return program.precision if (program := self._program) else PrecisionReport()
+
+    @property
     def cache(self) -> CacheReport:
         """Whether the program came from the cache on disk, and if not, why."""
         return program.cache if (program := self._program) else CacheReport(reason="nothing is compiled yet")
@@ -113,6 +119,8 @@ class Engine:
             with self._building:
                 if (executable := self._variants.get(variant.key)) is None:
                     executable = self._blueprint.load(variant, self.threads, self._seeded)
+                    if refusal := executable.program.precision.refusal:
+                        warnings.warn(f"The model runs in f32: {refusal}.", stacklevel=2)
                     kept = [*self._variants.items(), (variant.key, executable)][-MAX_VARIANTS:]
                     self._variants = dict(kept)
         return executable

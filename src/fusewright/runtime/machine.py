@@ -54,6 +54,11 @@ def chosen_isa() -> str:
     return name
 
 
+def without_extensions(isa: str) -> str:
+    """Enough for a program that has no use for further dot instructions."""
+    return isa.partition("_")[0]
+
+
 def available_processors() -> int:
     """Within the affinity mask and the container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.errors import InputError
 from fusewright.runtime.abi import LINE, Lane, Pool
 from fusewright.runtime.loader import MachineCode
 from fusewright.runtime.machine import available_processors
@@ -18,6 +19,13 @@ from fusewright.runtime.pages import allocate_pages
 
 MAX_THREADS = 1024
 _WORD = ctypes.c_int64
+
+
+def checked_threads(threads: int | None) -> int:
+    """None stands for one on each processor."""
+    if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
+        raise InputError(f"threads must be None or a number from 1 to {MAX_THREADS}, not {threads!r}")
+    return int(threads or min(available_processors(), MAX_THREADS))
 
 
 def python_function(name: str) -> int:

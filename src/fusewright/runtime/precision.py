@@ -12,6 +12,7 @@ from fusewright.errors import InputError
 
 Sample: TypeAlias = Mapping[str, np.ndarray]
 
+CPU_PRECISIONS = "f32", "bf16", "i16", "int8", "auto"
 #: These cannot be had without example inputs.
 _MEASURED = ("int8", "auto")
 

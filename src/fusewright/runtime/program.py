@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from fusewright.runtime.abi import Context
 from fusewright.runtime.interface import CacheReport, Step, TensorSpec
+from fusewright.runtime.precision import PrecisionReport
 
 Words: TypeAlias = npt.NDArray[np.int64]
 
@@ -86,6 +87,7 @@ class Program:
     #: What could have been fused, but was not, and why.
     notes: Sequence[str] = ()
     growths: Mapping[str, Growth] = field(default_factory=dict)
+    precision: PrecisionReport = field(default_factory=PrecisionReport)
     cache: CacheReport = _NOT_CACHED
 
     def linked_template(self, function_address: Callable[[str], int], weights_address: int) -> Words:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from fusewright.runtime.interface import CacheReport, Step, StepProfile
+from fusewright.runtime.precision import PrecisionReport
 from fusewright.runtime.program import Growth, Port
 
 
@@ -22,6 +23,8 @@ class Compiled(Protocol):
     def notes(self) -> Sequence[str]: ...
     @property
     def growths(self) -> Mapping[str, Growth]: ...
+    @property
+    def precision(self) -> PrecisionReport: ...
     @property
     def cache(self) -> CacheReport: ...
 

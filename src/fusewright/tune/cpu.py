@@ -18,6 +18,7 @@ from fusewright.lowering.estimate import estimator
 from fusewright.ops.convolution import Conv
 from fusewright.ops.matmul import MatMul
 from fusewright.passes.sensitive import feeding_sizes, positional
+from fusewright.pipeline.compiling import Tuning
 from fusewright.runtime.machine import available_isas
 from fusewright.runtime.precision import LayerChoice, PrecisionReport, PrecisionRequest, Sample
 from fusewright.tune.calibration import ranges
@@ -37,14 +38,13 @@ NOISE = 0.04
 NO_FASTER = "a narrower type is no faster"
 
 
-def choose_precisions(
-    request: PrecisionRequest, threads: int, graph: Graph, isa: Isa, samples: Sequence[Sample]
-) -> tuple[Plan, PrecisionReport]:
-    """`samples` are those of the request that the graph can run. Gives its layers distinct names."""
-    return _Chooser(request, threads, graph, isa, samples).choose()
+def tuning_for(request: PrecisionRequest, threads: int) -> Tuning:
+    return Tuning(lambda *subject: _Chooser(request, threads, *subject).choose(), request.samples)
 
 
 class _Chooser:
+    """`samples` are those of the request that the graph can run. Its layers are given distinct names."""
+
     def __init__(
         self, request: PrecisionRequest, threads: int, graph: Graph, isa: Isa, samples: Sequence[Sample]
     ) -> None:

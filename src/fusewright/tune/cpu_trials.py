@@ -3,7 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,9 @@ class Trials:
         self._draws = np.random.default_rng(0)
         self._first_draw = self._draws.bit_generator.state
         self._executable = Executable(program, threads, self._draws)
-        try:
+        with _ordinary_numbers():
             #: In f32, for each sample.
             self.outputs = [self._run((), sample) for sample in samples]
-        except NotFinite:
-            raise InputError("a sample holds or causes NaN or infinity; give ordinary inputs") from None
 
     def errors(self, plan: Mapping[str, str], numbers: Sequence[int]) -> list[float]:
         """`plan` gives the label of a precision for some layers."""
@@ -68,12 +67,10 @@ class Trials:
 
     def _profile(self, chosen: Collection[Choice], label: str, repeat: int) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
-        try:
+        with _ordinary_numbers():
             for each in self._executable.profile(self._inputs(chosen, self._samples[0]), repeat):
                 if each.step.precision == label:
                     totals[each.step.layer] += each.seconds
-        except NotFinite:
-            return {}
         return totals
 
     def _run(self, chosen: Collection[Choice], sample: Sample) -> dict[str, Any]:
@@ -82,3 +79,11 @@ class Trials:
     def _inputs(self, chosen: Collection[Choice], sample: Sample) -> dict[str, Any]:
         self._draws.bit_generator.state = self._first_draw
         return {**sample, SWITCHES: np.array([choice in chosen for choice in self._choices], np.int64)}
+
+
+@contextmanager
+def _ordinary_numbers() -> Iterator[None]:
+    try:
+        yield
+    except NotFinite:
+        raise InputError("a sample holds or causes NaN or infinity; give ordinary inputs") from None

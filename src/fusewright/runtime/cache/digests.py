@@ -3,11 +3,13 @@
 import hashlib
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import llvmlite
+import numpy as np
 
 from fusewright.runtime import IMPORTED_NS
 from fusewright.runtime.cache.folder import Folder, Unavailable
@@ -21,6 +23,11 @@ _PIECE = 1 << 20
 def digest(value: object) -> str:
     """Of bytes, or of anything whose `repr` says all about it."""
     return _short(hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest())
+
+
+def array_digests(arrays: Mapping[str, np.ndarray]) -> list[object]:
+    contents = {name: x.tolist() if x.dtype.hasobject else x.tobytes() for name, x in arrays.items()}
+    return [(name, arrays[name].dtype, arrays[name].shape, digest(contents[name])) for name in sorted(arrays)]
 
 
 class FileDigests:
