@@ -7,6 +7,7 @@ import pytest
 import torch
 from cuda_backend.support import build, untimed_device
 from engines import assert_same, feed, graph_of, normal
+from triton.runtime.errors import OutOfResources
 
 from fusewright.cuda import tuning, walk
 from fusewright.cuda.candidates import candidates
@@ -121,6 +122,33 @@ def test_a_library_that_refuses_is_passed_over(monkeypatch, tmp_path):
     device.is_timed = True
     graph = graph_of(linear, x)
     assert_same(build(graph, device=device).run(feed([x])), evaluate(graph, feed([x])))
+
+
+def test_a_tile_that_is_too_large_for_the_gpu_is_passed_over(monkeypatch):
+    x, device = normal(100, 40), untimed_device()
+    device.processors, launch, graph = 132, device._launch, graph_of(linear, x)
+    refused = []
+
+    def all_but_the_first(kernel, arguments):
+        if not refused or kernel.source in refused:
+            refused.append(kernel.source)
+            raise OutOfResources(2, 1, "shared memory")
+        launch(kernel, arguments)
+
+    monkeypatch.setattr(device, "_launch", all_but_the_first)
+    assert_same(build(graph, device=device).run(feed([x])), evaluate(graph, feed([x])))
+    assert len(refused) == 1
+
+
+def test_the_callers_autocast_and_inference_mode_change_nothing(monkeypatch):
+    monkeypatch.setattr(walk, "candidates", lambda *step: dict([candidates(*step).popitem()]))
+    x, device = normal(1, 9, 8), open_device()
+    graph = graph_of(CASES["grouped"][0], x)
+    with torch.inference_mode(), torch.autocast(device.place.type):
+        executable = build(graph, device=device)
+        assert_same(executable.run(feed([x])), evaluate(graph, feed([x])))
+    assert_same(executable.run(feed([-x])), evaluate(graph, feed([-x])))
+    assert executable.profile(feed([x]), 1)[0].step.kernel == "cuDNN"
 
 
 def test_cublas_runs_without_tf32_and_the_callers_setting_is_restored(monkeypatch, request):

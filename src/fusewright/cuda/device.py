@@ -43,7 +43,8 @@ class Device(ABC):
         scope: Tensors = ChainMap({}, tensors)
         for stage in stages:
             if not isinstance(stage, Launch):
-                stage(scope)
+                with torch.autocast(self.place.type, enabled=False):  # The caller's would change types.
+                    stage(scope)
             elif stage.programs:
                 self._launch(stage, [*(scope[buffer] for buffer in stage.buffers), *stage.numbers])
 

@@ -26,6 +26,9 @@ from fusewright.lowering.region import (
 from fusewright.ops.elementwise import Cast, add, div, mul
 from fusewright.ops.movement import inverse
 
+#: PyTorch's fused attention takes its rows to be aligned to 16 bytes.
+_HALVES_PER_VECTOR = 8
+
 
 def products(region: Region, core: Contraction, setting: Setting) -> dict[str, Callable[[], Stages]]:
     if type(core) is not Contraction or core.dtype not in DOT_TYPES or not _is_plain(region, core, setting):
@@ -58,6 +61,12 @@ def attentions(region: Region, core: Attending, setting: Setting) -> dict[str, C
     value = _restrided(
         core.weights, (*heads, keys, domain[3]), (*core.weights.strides[:2], core.taps[0].weight_stride, 1)
     )
+    if any(
+        setting.number(n) % _HALVES_PER_VECTOR
+        for v in (query, key, value)
+        for n in (v.offset, *v.strides[:3])
+    ):
+        return {}
     # PyTorch's fused kernels write the heads of a position side by side.
     result = _temporary(region, core, (0, 2, 1, 3))
 
@@ -144,7 +153,7 @@ def _convolution(region: Region, core: Contraction, setting: Setting) -> Callabl
             if taps.bound
             else (0, (positions - 1) * taps.stride + reach)
         )
-        if number(size + 2 * before - reach) // taps.stride + 1 != number(positions):
+        if number(size + 2 * before - reach) // taps.stride + 1 != number(positions) or not number(size):
             return None  # cuDNN pads both ends alike.
         sizes.append(size)
         pixels.append(dims.floordiv(taps.data_stride, taps.dilation))

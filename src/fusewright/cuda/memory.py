@@ -6,8 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 import torch
 
-from fusewright.cuda.kernels.sequential import RANDOM_STATE
-from fusewright.cuda.kernels.source import FAULT, stored_type
+from fusewright.cuda.kernels.source import stored_type
 from fusewright.cuda.stages import torch_type
 from fusewright.cuda.weights import identity_of
 from fusewright.errors import InputError
@@ -28,12 +27,10 @@ class Memory(dict[Buffer, torch.Tensor]):
         self._blocks: dict[Hashable, torch.Tensor] = {}
         #: Counts the times that something has moved.
         self.generation = 0
-        for buffer in (FAULT, RANDOM_STATE):
-            self._blocks[buffer] = self._allocate(buffer.dtype.itemsize).zero_()
 
     def __missing__(self, buffer: Buffer) -> torch.Tensor:
         if not buffer.is_constant:
-            self.reserve(buffer, 0)  # A branch that always fails leaves its results without memory.
+            self.reserve(buffer, 0)  # No step reserves the words that kernels share, such as `FAULT`.
         key = self._key(buffer)
         if key not in self._blocks:
             self._blocks[key] = self._upload(buffer)

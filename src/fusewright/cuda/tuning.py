@@ -1,10 +1,10 @@
 """Chooses how to compute each step by timing its candidates once, and remembers the choice on disk."""
 
 import hashlib
-import math
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 
 from triton.runtime.errors import OutOfResources
 
@@ -39,8 +39,10 @@ class Task:
             self._generated[name] = self.candidates[name]()
         return self._generated[name]
 
-    def launches(self) -> list[Launch]:
-        return [stage for name in self.candidates for stage in self.stages(name) if isinstance(stage, Launch)]
+    def launches(self, names: Iterable[str] | None = None) -> list[Launch]:
+        """By default, of every candidate."""
+        stages = (stage for name in names or self.candidates for stage in self.stages(name))
+        return [stage for stage in stages if isinstance(stage, Launch)]
 
     def choose(self, name: str) -> None:
         self.candidates = {name: self.candidates[name]}
@@ -48,7 +50,7 @@ class Task:
     @cached_property
     def problem(self) -> str:
         """Equal for steps that have the same kernel, and sizes within a factor of two."""
-        launches = [stage for stage in self.stages() if isinstance(stage, Launch)]
+        launches = self.launches([self.name])
         kernels = [(s.source, [n.bit_length() for n in (s.programs, *s.numbers)]) for s in launches]
         return repr((list(self.candidates), kernels))
 
@@ -59,24 +61,31 @@ class Tuner:
         self._winners: dict[str, str] = {}
 
     def prepare(self, tasks: Iterable[Task]) -> None:
-        """Compiles, all at once, whatever these tasks may still need."""
+        """Compiles, all at once, whatever these tasks are likely to need."""
         launches = []
         for task in tasks:
             self._recall(task)
-            launches += task.launches()
+            launches += task.launches(None if self._device.is_timed else [task.name])
         self._device.prepare(launch.source for launch in launches if launch.programs)
 
     def run(self, task: Task, tensors: Tensors) -> None:
-        """Timing writes only what the step itself writes, so it takes place when the step is due."""
+        """A trial writes only what the step itself writes, so it takes place when the step is due."""
         self._recall(task)
-        if len(task.candidates) > 1:
-            seconds = {name: self._trial(task.stages(name), tensors) for name in task.candidates}
-            winner, entry = min(seconds, key=seconds.__getitem__), self._entry(task)
-            if math.isinf(seconds[winner]):
-                raise UnsupportedError(f'no kernel for {task.step.name!r} fits this GPU; use device="cpu"')
-            task.choose(self._winners.setdefault(entry, winner))
-            with suppress(Unavailable):
-                self._folder.write(entry, winner)
+        if len(task.candidates) == 1:
+            self._device.run(task.stages(), tensors)
+            return
+        working = (name for name in task.candidates if self._works(task, name, tensors))
+        names = list(working if self._device.is_timed else islice(working, 1))
+        if not names:
+            raise UnsupportedError(f'no kernel for {task.step.name!r} fits this GPU; use device="cpu"')
+        if not self._device.is_timed:
+            task.choose(names[0])
+            return
+        entry = self._entry(task)
+        task.choose(min(names, key=lambda name: self.seconds(task.stages(name), tensors)))
+        self._winners[entry] = task.name
+        with suppress(Unavailable):
+            self._folder.write(entry, task.name)
         self._device.run(task.stages(), tensors)
 
     def seconds(self, stages: Stages, tensors: Tensors, launches: int = LAUNCHES) -> float:
@@ -89,16 +98,17 @@ class Tuner:
         replay = self._device.capture(work)
         return min(self._device.seconds(replay) for _ in range(REPLAYS)) / launches
 
-    def _trial(self, stages: Stages, tensors: Tensors) -> float:
+    def _works(self, task: Task, name: str, tensors: Tensors) -> bool:
+        """Runs it once, since loading code and choosing algorithms cannot be captured."""
+        self._device.prepare(launch.source for launch in task.launches([name]) if launch.programs)
         try:
-            self._device.run(stages, tensors)  # Loading code and choosing algorithms cannot be captured.
+            self._device.run(task.stages(name), tensors)
         except (OutOfResources, RuntimeError):
-            return math.inf  # Too large a tile for this GPU, or a case that the library lacks.
-        return self.seconds(stages, tensors)
+            return False  # Too large a tile for this GPU, or a case that the library lacks.
+        return True
 
     def _recall(self, task: Task) -> None:
         if len(task.candidates) == 1 or not self._device.is_timed:
-            task.choose(task.name)
             return
         entry = self._entry(task)
         with suppress(Unavailable):

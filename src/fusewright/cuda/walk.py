@@ -1,6 +1,7 @@
 """Follows a schedule for one run: Python does sizes, checks and control flow, and queues the steps."""
 
-from collections import OrderedDict
+import time
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -70,6 +71,7 @@ class Walk:
         self.queued: list[Task] = []
         #: Whether `queued` is the whole run, which is then the same for all inputs of these shapes.
         self.is_whole = True
+        self.host_seconds: dict[object, float] = defaultdict(float)
         self._large: set[Buffer] = set()
 
     def assign(self, sizes: Mapping[Symbol, int]) -> None:
@@ -134,7 +136,7 @@ class Walk:
         return self.objects[place] if place.array is None else place.array
 
     def _host(self, step: Host) -> None:
-        function = self._program.hosts[step]
+        function, start = self._program.hosts[step], time.perf_counter()
         operands = [self._read(p) if isinstance(p, View) else self.value(p) for p in step.operands]
         results, defined = function(operands, [self._sizes[symbol] for symbol in function.symbols])
         for place, result in zip(step.results, results):
@@ -144,6 +146,7 @@ class Walk:
             else:
                 self.objects[place] = result
         self.assign(dict(zip(step.node.op.defines, defined)))
+        self.host_seconds[step] += time.perf_counter() - start
 
 
 def numbers(sizes: Mapping[Symbol, int]) -> Callable[[Dim], int]:

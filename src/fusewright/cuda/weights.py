@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class WeightLayout:
 
         packed = self._pack(matrix, TensorType(U8, (columns, half)), "nibbles", nibbles)
         zeros = core.zeros.constant.astype(F32) - F32.type(lowest)
-        fields = {
+        fields: dict[str, Any] = {
             "weights": View(packed.buffer, weights.shape, (*weights.strides[:-1], half)),
             "taps": (replace(taps, weight_stride=1),),
             "zeros": View.of_constant(
