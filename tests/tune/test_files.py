@@ -91,6 +91,15 @@ def test_saturated_samples_prove_nothing_but_made_up_ones_are_judged_by_their_lo
     assert "made-up inputs" in report.verdict.notes[0]
 
 
+def test_one_blank_sample_does_not_spoil_the_others():
+    """The runtime's Sigmoid is all rounding noise where it vanishes."""
+    source = dense("a = MatMul(x, w) y = Sigmoid(a)", w=np.abs(W) / 4)
+    blank = {"x": -5 - np.abs(ROWS[0]["x"]) / 2}
+    assert run(source, blank)["y"].max() < 1e-3
+    model = fw.optimize(source, precision="f16", tolerance=3e-3, samples=[*ROWS, blank])
+    assert choices(model) == {"a": "f16"}
+
+
 def test_a_bf16_file_is_valid_and_its_measured_error_is_its_own():
     source = residual_network()
     source.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, ["N", 8]))

@@ -114,4 +114,6 @@ def _print_report(report: Report, title: str) -> None:
     for each in report.left_out:
         print(paragraph(str(each)))
     print_verdict(report.verdict)
-    print_precision(report.precision)
+    if report.precision.requested != "f32":
+        print()
+        print_precision(report.precision)

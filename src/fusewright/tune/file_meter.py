@@ -56,10 +56,10 @@ class FileMeter:
                 f"the error of a narrower model cannot be measured. {error} {_UNMEASURED}"
             ) from None
         self._feeds = [feed for feed, _ in answers]
-        self._wanted = [_compared(outputs, is_real=bool(samples)) for _, outputs in answers]
+        self._wanted = [_compared(outputs) for _, outputs in answers]
         self._parts = output_parts(network.graph)
         #: Why the samples prove nothing, if that is so.
-        self.saturation = saturation(self._wanted)
+        self.saturation = saturation([_delivered(outputs) for _, outputs in answers]) if samples else None
         #: The nodes in branches of the main graph that no sample takes.
         self.unreached = set(_unreached(network.graph, [outputs for _, outputs in answers]))
 
@@ -89,7 +89,7 @@ class FileMeter:
         return error_of(got, want, {name: parts for name, parts in self._parts.items() if name in want})
 
     def _write(self, network: Network) -> None:
-        for old in self._path.parent.iterdir():
+        for old in self._path.parent.glob(f"{self._path.name}*"):
             old.unlink()  # Not overwritten, since weights may still be mapped from it.
         _SplitDraft.of(network).save(self._path)
 
@@ -103,7 +103,7 @@ class FileMeter:
             for feed in probes.feeds([recipe] * MADE_UP_SAMPLES):
                 with suppress(OracleError):
                     answers.append((feed, self._sandbox.run(feed)))
-            if not saturation([_compared(outputs, is_real=False) for _, outputs in answers]):
+            if not saturation([_compared(outputs) for _, outputs in answers]):
                 return answers
         raise InputError(
             "no telling input could be made up to measure a narrower model on. "
@@ -111,12 +111,16 @@ class FileMeter:
         )
 
 
-def _compared(outputs: Mapping[str, Array], *, is_real: bool) -> dict[str, Array]:
-    """Noise often saturates a final Sigmoid or Softmax, whose input then stands in for it."""
+def _delivered(outputs: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: x for name, x in tensors_of(outputs).items() if not name.endswith(BEFORE_SQUASHING)}
+
+
+def _compared(outputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Where noise or a blank page saturates a final Sigmoid or Softmax, its input stands in for it."""
     tensors = tensors_of(outputs)
     for inner in [name for name in tensors if name.endswith(BEFORE_SQUASHING)]:
         outer = inner.removesuffix(BEFORE_SQUASHING)
-        del tensors[outer if not is_real and saturation([{outer: tensors[outer]}]) else inner]
+        del tensors[outer if saturation([{outer: tensors[outer]}]) else inner]
     return tensors
 
 
