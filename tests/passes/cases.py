@@ -72,7 +72,10 @@ def check(case, *passes, writable=True):
     else:
         assert rewriter.counts[case.rule], rewriter.counts
         assert operators(graph) == case.result, to_text(graph)
-    source, written = (Oracle(m.SerializeToString(), threads=1) for m in (case.model, to_onnx(network) if writable else case.model))
+    source, written = (
+        Oracle(m.SerializeToString(), threads=1)
+        for m in (case.model, to_onnx(network) if writable else case.model)
+    )
     for sizes in SIZES:
         inputs = {}
         for seed, value in enumerate(graph.inputs):

@@ -160,7 +160,11 @@ def test_the_plan_is_cached_for_its_samples_and_tolerance():
         ({"precision": "int8", "samples": [{"image": 1}]}, "image"),
         ({"precision": "auto", "tolerance": 1, "samples": [{"x": normal(2, 3)}]}, "256"),
         (
-            {"precision": "auto", "tolerance": 1, "samples": [{"x": normal(2, WIDTH) * np.float32([[1], [np.inf]])}]},
+            {
+                "precision": "auto",
+                "tolerance": 1,
+                "samples": [{"x": normal(2, WIDTH) * np.float32([[1], [np.inf]])}],
+            },
             "NaN or infinity",
         ),
     ],

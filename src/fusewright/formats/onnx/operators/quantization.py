@@ -91,11 +91,16 @@ def read_dynamic_quantize(call: Call) -> Results:
 
 
 def dynamically_quantized(x: Value) -> tuple[Value, Value, Value]:
-    low = minimum(Reduce((0,), "Min", keepdims=False)(flat(x)), 0)
-    high = maximum(Reduce((0,), "Max", keepdims=False)(flat(x)), 0)
+    low, high = minimum(_extreme(x, "Min"), 0), maximum(_extreme(x, "Max"), 0)
     scale = where(equal(low, high), 1, (high - low) / 255)
     zero = nearest(-low / scale, constant(0, U8), U8)
     return Quantize(U8)(x, scale, zero), scale, zero
+
+
+def _extreme(x: Value, kind: str) -> Value:
+    """Rows come first, so that each thread reduces those that it has written."""
+    rows = Reduce(tuple(range(min(x.rank - 1, 2), x.rank)), kind)(x) if x.rank > 1 else x
+    return Reduce((0,), kind, keepdims=False)(flat(rows))
 
 
 @reads("MatMulInteger")
