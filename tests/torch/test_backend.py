@@ -89,13 +89,27 @@ def test_reading_weights_compiles_nothing(engines, tmp_path):
     assert (len(engines), layer.weight.data_ptr()) == (1, address)
 
 
+def test_weights_that_are_mapped_from_a_file_are_packed(engines, tmp_path):
+    layer, x = nn.Linear(4, 4), torch.randn(2, 4)
+    torch.save(layer.state_dict(), tmp_path / "layer.pt")
+    layer.load_state_dict(torch.load(tmp_path / "layer.pt", mmap=True), assign=True)
+    fast = compiled(layer)
+    for _ in range(2):
+        with torch.inference_mode():
+            assert_agrees(fast, layer, x)
+        assert (len(engines[-1]().inputs), layer.weight.is_inference()) == (1, False)
+        layer.weight.data.add_(1)
+
+
+@pytest.mark.filterwarnings("ignore:. of 4 weights share their memory")
 def test_memory_that_others_can_write_to_is_read_on_each_call():
     layers, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)).requires_grad_(False), torch.randn(2, 4)
     borrowed = np.ones(4, np.float32)
     layers[0].bias.data = torch.from_numpy(borrowed)
     aliases = [borrowed, layers[0].weight.numpy(), np.from_dlpack(layers[1].weight)]
     fast = compiled(layers)
-    fast(x)
+    with pytest.warns(UserWarning, match="3 of 4 weights share their memory"):
+        fast(x)
     for alias in [*aliases, None, *aliases]:
         if alias is None:  # Made once the weights are packed.
             aliases[0] = alias = layers[1].bias.numpy()

@@ -1,5 +1,6 @@
 """Runs a part of a graph in engines, each made for some sizes and some weights."""
 
+import warnings
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,10 @@ from fusewright.ir import Array
 #: Packing weights takes a compilation. After this many, each further one must be earned by so many calls.
 FREE_PACKINGS, CALLS_PER_PACKING = 8, 200
 _MAX_KNOWN_SIZES = 4096
+_UNWATCHED = (
+    "{} of {} weights share their memory with something else, such as a state dict, a NumPy array or another "
+    "process. They are read anew on each call, which is slower. Compile copy.deepcopy(model) to avoid that."
+)
 
 
 class Runner:
@@ -99,6 +104,8 @@ class _Export:
             return self._unpacked.run(arguments)
         self._credit = min(self._credit, FREE_PACKINGS * CALLS_PER_PACKING) - CALLS_PER_PACKING
         watch = Watch(weights)
+        if unwatched := len(weights) - len(watch.positions):
+            warnings.warn(_UNWATCHED.format(unwatched, len(weights)), stacklevel=1)
         compiled = self._compile(
             {self._names[self._weights[at]]: as_array(weights[at].detach().clone()) for at in watch.positions}
         )

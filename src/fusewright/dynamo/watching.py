@@ -6,7 +6,9 @@ mark whenever anything asks for a pointer to write through. With no second owner
 
 import ctypes
 import hashlib
+import re
 from collections.abc import Hashable, Sequence
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,6 +16,9 @@ from torch import Tensor
 
 _is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 _address = Tensor.const_data_ptr  # type: ignore[attr-defined]
+
+_MAPPINGS = Path("/proc/self/maps")
+_PRIVATE_FILE = re.compile(rb"^(\w+)-(\w+) r..p \S+ \S+ [1-9]", re.MULTILINE)
 
 #: What each piece of memory held when it was marked.
 _DIGESTS: WeakKeyDictionary[torch.UntypedStorage, bytes] = WeakKeyDictionary()
@@ -47,24 +52,36 @@ class Watch:
 def _state(tensor: Tensor) -> Hashable:
     """Stands for the tensor's contents, and leaves it marked. None if a write could go unnoticed."""
     global _era
-    storage = tensor.untyped_storage()
-    if not (_is_marked(tensor) and storage in _DIGESTS):
+    if not (_is_marked(tensor) and tensor.untyped_storage() in _DIGESTS):
         _era = object()
-        _DIGESTS.pop(storage, None)
+        _DIGESTS.pop(tensor.untyped_storage(), None)
         if not _mark(tensor):
             return None
-        start = _address(tensor) - tensor.storage_offset() * tensor.itemsize
+        storage, start = (
+            tensor.untyped_storage(),
+            _address(tensor) - tensor.storage_offset() * tensor.itemsize,
+        )
         _DIGESTS[storage] = hashlib.sha256((ctypes.c_char * storage.nbytes()).from_address(start)).digest()
-    return _DIGESTS[storage], tensor.storage_offset()
+    return _DIGESTS[tensor.untyped_storage()], tensor.storage_offset()
 
 
 def _mark(tensor: Tensor) -> bool:
     """Whoever else refers to the memory, such as a NumPy array, may hold a pointer already."""
     owners = torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) - 1  # Less the Python object.
-    if owners > 1 or tensor._use_count() > 1 or not tensor.numel():  # type: ignore[attr-defined]
+    if owners > 1 or tensor._use_count() > 1:  # type: ignore[attr-defined]
         return False
+    if not tensor.untyped_storage().resizable() and _is_privately_mapped(_address(tensor)):
+        # As Hugging Face loads weights. Only memory of PyTorch's own can be marked.
+        with torch.inference_mode(tensor.is_inference()):
+            tensor.data = tensor.detach().clone()
     try:
         torch._lazy_clone(tensor.detach())
-    except RuntimeError:  # PyTorch did not allocate it: it is shared, mapped or borrowed.
+    except RuntimeError:  # The memory is shared between processes, or borrowed.
         return False
     return True
+
+
+def _is_privately_mapped(address: int) -> bool:
+    """Whether it lies in a file's pages that this process would get its own copy of on writing."""
+    mappings = _MAPPINGS.read_bytes() if _MAPPINGS.exists() else b""
+    return any(int(start, 16) <= address < int(end, 16) for start, end in _PRIVATE_FILE.findall(mappings))
