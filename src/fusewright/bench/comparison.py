@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fusewright.bench.engines import Job, Tensors, installed_engines
+from fusewright.bench.engines import ORACLE, Job, Tensors, installed_engines
 from fusewright.bench.process import EngineProcess, engine_process
 from fusewright.bench.results import Comparison, Measurement, Ratio
 from fusewright.bench.worker import Worker
@@ -44,15 +44,16 @@ def compare_engines(
     *,
     rounds: int = ROUNDS,
     slice_seconds: float = SLICE_SECONDS,
+    restart: bool = True,
 ) -> Comparison:
     """Measures `engines` (by default all that are installed) against the first of them, the subject.
 
-    A model of another format also runs in its framework, which is then the oracle. The subject's failure
-    is raised. A peer's failure becomes a note, and the others carry on.
+    The subject's failure is raised. A peer's failure becomes a note, and the others carry on. Without a
+    `restart`, the warm start is not measured, and is given as the cold one.
     """
     job = replace(job, model=identified(job.model))
-    original = job.model if isinstance(job.model, Original) else None
-    subject, *peers = engines or [*installed_engines(), *([original.format.framework] if original else [])]
+    framework = [job.model.format.framework] if isinstance(job.model, Original) else []
+    subject, *peers = engines = engines or [*installed_engines(), *framework]
     contestants: dict[str, _Contestant] = {}
     notes: dict[str, str] = {}
 
@@ -69,16 +70,16 @@ def compare_engines(
     with ExitStack() as processes:
         folder = Path(processes.enter_context(tempfile.TemporaryDirectory()))
         job = replace(job, cache=folder / "cache")
-        if original and not (engines and original.format.framework in engines):
+        if framework and not {"fusewright", *framework} >= {*engines}:
             job = replace(job, translation=folder / "model.onnx")
-            save_onnx(read_source(original), job.onnx)
-        contestants[subject] = _start(subject, job, processes)
+            save_onnx(read_source(job.model), job.onnx)
+        contestants[subject] = _start(subject, job, processes, restart)
         job = replace(job, threads=contestants[subject].threads)
         for name in peers:
             with dropping_failed_peer(name):
-                contestants[name] = _start(name, job, processes)
+                contestants[name] = _start(name, job, processes, restart)
         for name, contestant in contestants.items():
-            if reason := contestant.process.ask(Worker.cache_miss):
+            if restart and (reason := contestant.process.ask(Worker.cache_miss)):
                 notes[name] = f"The warm start compiled the model again: {reason}."
         for number in range(rounds):
             # Going back and forth spreads any advantage of going first.
@@ -86,13 +87,7 @@ def compare_engines(
                 with dropping_failed_peer(name):
                     contestant.latencies.append(contestant.process.ask(Worker.time_slice, slice_seconds))
                     contestant.peak_bytes = contestant.process.ask(Worker.peak_memory)
-        judge = (
-            original
-            if original and (original.format.framework in contestants or not job.translation)
-            else None
-        )
-        outputs = {name: contestant.outputs for name, contestant in contestants.items()}
-        errors, unchecked = _check(job, judge, outputs)
+        oracle, errors, unchecked = _check(job, {name: each.outputs for name, each in contestants.items()})
 
     measurements = {
         name: Measurement(
@@ -106,20 +101,17 @@ def compare_engines(
         for name, contestant in contestants.items()
     }
     shapes = {name: array.shape for name, array in job.inputs.items()}
-    oracle = (
-        judge.format.framework
-        if judge
-        else "ONNX Runtime" + ", on the model as Fusewright reads it" * bool(original)
-    )
     return Comparison(job.threads, shapes, measurements, notes | unchecked, oracle)
 
 
-def _start(engine: str, job: Job, processes: ExitStack) -> _Contestant:
-    """Twice: the second process finds what the first has cached, and stays."""
-    with ExitStack() as first:
-        *_, cold_seconds = _first_result(engine, job, first)
-    process, threads, outputs, warm_seconds = _first_result(engine, job, processes)
-    return _Contestant(process, threads, outputs, cold_seconds, warm_seconds)
+def _start(engine: str, job: Job, processes: ExitStack, restart: bool) -> _Contestant:
+    """A second process finds what the first has cached, and stays."""
+    cold_seconds = None
+    if restart:
+        with ExitStack() as first:
+            *_, cold_seconds = _first_result(engine, job, first)
+    process, threads, outputs, seconds = _first_result(engine, job, processes)
+    return _Contestant(process, threads, outputs, cold_seconds or seconds, seconds)
 
 
 def _first_result(
@@ -132,25 +124,30 @@ def _first_result(
     return process, threads, outputs, time.perf_counter() - started
 
 
-def _answer(job: Job, original: Original | None) -> Tensors:
-    if not original:
-        return Oracle(job.onnx, threads=job.threads).run(job.inputs)
-    with engine_process(job.interpreters.get(original.format.framework)) as process:
-        return process.ask(Worker.answer, original, job)
-
-
-def _check(
-    job: Job, original: Original | None, outputs: dict[str, Tensors]
-) -> tuple[dict[str, float], dict[str, str]]:
-    """Each engine's error, and the reason for each engine that has none."""
+def _answer(job: Job) -> tuple[str, Tensors]:
+    """The oracle's name and outputs. A translation stands in for a framework that cannot be asked."""
+    if not isinstance(job.model, Original):
+        return "ONNX Runtime", Oracle(job.model, threads=job.threads).run(job.inputs)
     try:
-        want = _answer(job, original)
+        with ExitStack() as process:
+            return job.model.format.framework, _first_result(ORACLE, job, process)[2]
+    except Error:
+        if not job.translation:
+            raise
+    stand_in = Oracle(job.translation, threads=job.threads)
+    return "the model as Fusewright reads it, in ONNX Runtime", stand_in.run(job.inputs)
+
+
+def _check(job: Job, outputs: dict[str, Tensors]) -> tuple[str | None, dict[str, float], dict[str, str]]:
+    """The oracle, each engine's error, and the reason for each engine that has none."""
+    try:
+        oracle, want = _answer(job)
     except Error as error:
-        return {}, dict.fromkeys(outputs, f"Outputs not checked. {error}")
+        return None, {}, dict.fromkeys(outputs, f"Outputs not checked. {error}")
     errors, reasons = {}, {}
     for name, got in outputs.items():
         try:
             errors[name] = output_error(got, want)
         except MismatchError as mismatch:
             reasons[name] = str(mismatch)
-    return errors, reasons
+    return oracle, errors, reasons

@@ -12,6 +12,8 @@ import numpy as np
 from fusewright.formats.naming import Original
 
 Tensors = Mapping[str, np.ndarray]
+#: The engine that gives the right outputs of a model of another format: its framework, unoptimized.
+ORACLE = "oracle"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Job:
     cache: Path | None = None  # Fusewright's, in place of the user's
     #: The interpreter of each engine that has an environment of its own.
     interpreters: Mapping[str, Path] = field(default_factory=dict)
+    #: How each engine loads the model, where that is not the usual way.
+    loaders: Mapping[str, Callable[["Job"], "Loaded"]] = field(default_factory=dict)
     #: A model of another format as ONNX, for the engines that take nothing else.
     translation: Path | None = None
 
@@ -60,11 +64,11 @@ def _load_onnxruntime(job: Job) -> Loaded:
     return Loaded(Oracle(job.onnx, optimize=True, threads=job.threads).run, job.threads)
 
 
-def _load_framework(job: Job) -> Loaded:
+def _load_framework(job: Job, *, optimize: bool) -> Loaded:
     from fusewright.verify.oracle import FrameworkOracle
 
     assert isinstance(job.model, Original)
-    return Loaded(FrameworkOracle(job.model, optimize=True, threads=job.threads).run, job.threads)
+    return Loaded(FrameworkOracle(job.model, optimize=optimize, threads=job.threads).run, job.threads)
 
 
 def _load_openvino(job: Job) -> Loaded:
@@ -95,7 +99,8 @@ LOADERS = {"fusewright": _load_fusewright, "onnxruntime": _load_onnxruntime, "op
 
 def load(engine: str, job: Job) -> Loaded:
     """An engine that is not among `LOADERS` is the model's own framework."""
-    return LOADERS.get(engine, _load_framework)(job)
+    loader = job.loaders.get(engine) or LOADERS.get(engine)
+    return loader(job) if loader else _load_framework(job, optimize=engine != ORACLE)
 
 
 def installed_engines() -> list[str]:

@@ -44,4 +44,4 @@ class Comparison:
     input_shapes: dict[str, tuple[int, ...]]
     engines: dict[str, Measurement]
     notes: dict[str, str]  # by engine: why it has no measurement, no error figure or no warm start
-    oracle: str  # what the errors are measured against
+    oracle: str | None  # what the errors are measured against

@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 
 from fusewright.bench.engines import Job, Loaded, Tensors, load
-from fusewright.formats.naming import Original
 from fusewright.verify.child import serve
 
 
@@ -25,12 +24,6 @@ class Worker:
     def run(self) -> Tensors:
         """The outputs for the job's inputs."""
         return self._loaded.run(self._job.inputs)
-
-    def answer(self, original: Original, job: Job) -> Tensors:
-        """What the outputs should be, by the model's own framework."""
-        from fusewright.verify.oracle import FrameworkOracle
-
-        return FrameworkOracle(original, threads=job.threads).run(job.inputs)
 
     def cache_miss(self) -> str:
         """Why the model had to be compiled, or nothing."""

@@ -28,7 +28,8 @@ def print_comparison(model: str, comparison: Comparison) -> None:
             for name, result in comparison.engines.items()
         ),
     )
-    print(f"Errors are against {comparison.oracle}.\n")
+    if comparison.oracle:
+        print(f"Errors are against {comparison.oracle}.\n")
     for name, note in comparison.notes.items():
         print(f"Note on {name}: {paragraph(note)}\n")
 

@@ -60,7 +60,8 @@ def child_process(
     module: str, max_seconds: float | None = None, interpreter: Path | None = None
 ) -> Iterator[Child]:
     """Runs `module`, which calls `serve`, until the block ends. Another `interpreter` is lent our source."""
-    lent = {"PYTHONPATH": str(Path(__file__).parents[2])} if interpreter else {}
+    paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
+    lent = {"PYTHONPATH": os.pathsep.join(paths)} if interpreter else {}
     ours, theirs = multiprocessing.Pipe()
     with ours, tempfile.TemporaryFile() as log:
         with theirs:
