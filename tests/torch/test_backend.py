@@ -48,6 +48,11 @@ def small_network():
     return network.eval()
 
 
+def test_the_back_end_is_found_by_its_name(engines):
+    assert_agrees(torch.compile(torch.tanh, backend="fusewright"), torch.tanh, torch.randn(3))
+    assert len(engines) == 1
+
+
 def test_weights_are_packed_once_for_all_batch_sizes(engines):
     network = small_network()
     fast = compiled(network)
@@ -197,14 +202,14 @@ def test_results_keep_their_strides_and_share_memory():
     assert not part.any()
 
 
-def test_integers_may_change(engines):
-    def function(x, count):
+@pytest.mark.parametrize("counts", [(2, 3, 5), (1, 3, -2, -3)])
+def test_integers_may_change(counts):
+    def function(count, x):
         return x[:count].sum(0) * count
 
     fast = compiled(function, dynamic=True)
-    for count in (2, 3, 5):
-        assert_agrees(fast, function, torch.randn(7, 4), count)
-    assert len(engines) == 1
+    for count in counts:
+        assert_agrees(fast, function, count, torch.randn(7, 4))
 
 
 def test_what_the_exporter_assumes_of_sizes_is_checked():

@@ -17,7 +17,7 @@ from fusewright.dynamo.partition import Part
 from fusewright.dynamo.watching import Watch
 from fusewright.errors import UnsupportedError
 from fusewright.formats.torch.arrays import as_array, as_tensor
-from fusewright.formats.torch.programs import explaining, input_names
+from fusewright.formats.torch.programs import arguments_of, explaining
 from fusewright.formats.torch.translation import Translation
 from fusewright.ir import Array
 
@@ -72,11 +72,16 @@ class _Export:
 
     def __init__(self, part: Part, dynamic: Sequence[int], arguments: Sequence[Any]) -> None:
         examples = tuple(x.detach() if isinstance(x, Tensor) else x for x in arguments)
+        # Export takes an integer that may change for a size, and so a negative one only as a constant.
+        axes = (
+            None if isinstance(x, int) and x < 0 else _dynamic_axes(t) for x, t in zip(examples, part.traced)
+        )
         with explaining(UnsupportedError, "torch.export cannot trace this graph", "use another back end"):
-            program = torch.export.export(
-                part.module, examples, dynamic_shapes=tuple(map(_dynamic_axes, part.traced))
-            )
-        self._translation, self._names = Translation.of(program), input_names(program)
+            program = torch.export.export(part.module, examples, dynamic_shapes=tuple(axes))
+        self._translation, self._names = (
+            Translation.of(program),
+            [each.name for each in arguments_of(program)],
+        )
         self._weights, self._dynamic = [at for at in part.weights if at not in dynamic], dynamic
         traced = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
         fakes = [traced[self._names[position]] for position in dynamic]
