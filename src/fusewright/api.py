@@ -20,7 +20,7 @@ from fusewright.runtime.engine import Engine
 from fusewright.runtime.interface import TensorSpec
 from fusewright.runtime.machine import chosen_isa
 from fusewright.runtime.pool import checked_threads
-from fusewright.runtime.precision import CPU_PRECISIONS, PrecisionRequest
+from fusewright.runtime.precision import CPU_PRECISIONS, CUDA_PRECISIONS, PrecisionRequest
 
 __all__ = ["Engine", "Model", "compare", "compile", "load", "optimize"]
 
@@ -212,15 +212,23 @@ def compile(
     fastest mix whose error stays within `tolerance`. "int8" and "auto" need `samples`: a few real inputs.
     `Engine.precision` reports the outcome.
 
-    What is compiled from a path or bytes is kept in a cache on disk, which `Engine.cache` reports on.
+    With `device="cuda"` the model runs on PyTorch's current GPU, in "f32", "f16", "bf16" or "auto", and
+    inputs that are CUDA tensors give outputs that stay there.
+
+    What is compiled for the CPU from a path or bytes is cached on disk, which `Engine.cache` reports on.
     """
-    if device != "cpu":
-        raise UnsupportedError(f'device={device!r} is not available; use "cpu"')
-    request = PrecisionRequest.checked(precision, tolerance, samples, CPU_PRECISIONS)
+    if device not in ("cpu", "cuda"):
+        raise UnsupportedError(f'device={device!r} is not available; use "cpu" or "cuda"')
+    offered = CUDA_PRECISIONS if device == "cuda" else CPU_PRECISIONS
+    request = PrecisionRequest.checked(precision, tolerance, samples, offered)
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise InputError(f"seed must be None or a whole number that is not negative, not {seed!r}")
     source = identified(source, example_inputs, trust)
     source = _with_rules(source, rules) if rules else source
+    if device == "cuda":
+        from fusewright.tune.cuda import cuda_blueprint
+
+        return Engine(cuda_blueprint(load(source)._network, shapes or {}, request), threads, seed)
     return Engine(blueprint(source, shapes or {}, chosen_isa(), request, threads), threads, seed)
 
 

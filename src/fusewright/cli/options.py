@@ -28,6 +28,7 @@ TestShapes = Annotated[
     list[str] | None,
     Option("--test-shape", metavar="NAME:SIZES", help="Use this shape without pinning it. Repeatable."),
 ]
+Device = Annotated[str, Option("--device", metavar="NAME", help="cpu or cuda.")]
 Threads = Annotated[
     int | None, Option("--threads", min=1, metavar="N", help="By default, one per available processor.")
 ]

@@ -20,6 +20,7 @@ def run(
     input_files: options.InputFiles = None,
     output: OutputPath = None,
     shapes: options.Shapes = None,
+    device: options.Device = "cpu",
     threads: options.Threads = None,
     precision: samples.Precision = "f32",
     tolerance: samples.Tolerance = None,
@@ -35,6 +36,7 @@ def run(
     inputs = read_inputs(options.parse_input_files(input_files))
     engine = fw.compile(
         path,
+        device=device,
         threads=threads,
         precision=precision,
         tolerance=tolerance,

@@ -12,7 +12,9 @@ from fusewright.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-Precision = Annotated[str, Option("--precision", metavar="TYPE", help="f32, bf16, i16, int8 or auto.")]
+Precision = Annotated[
+    str, Option("--precision", metavar="TYPE", help="f32, bf16, auto; cpu: i16, int8; cuda: f16.")
+]
 FilePrecision = Annotated[str, Option("--precision", metavar="TYPE", help="f32, f16, bf16 or int8.")]
 Tolerance = Annotated[
     float | None,

@@ -13,6 +13,7 @@ from fusewright.errors import InputError
 Sample: TypeAlias = Mapping[str, np.ndarray]
 
 CPU_PRECISIONS = "f32", "bf16", "i16", "int8", "auto"
+CUDA_PRECISIONS = ("f32", "f16", "bf16", "auto")
 #: These cannot be had without example inputs.
 _MEASURED = ("int8", "auto")
 
