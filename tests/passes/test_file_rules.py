@@ -9,7 +9,7 @@ from fusewright.passes.activations import factor_gates
 from fusewright.passes.affine_forward import affine_as_norm, fold_affine_forward
 from fusewright.passes.branches import merge_branches
 from fusewright.passes.layout import cancel_transposes
-from fusewright.passes.movement import merge_movement, split_slices
+from fusewright.passes.movement import fuse_repeats, merge_movement, split_slices
 from fusewright.passes.padding import expand_dilations, fold_padding
 from fusewright.passes.products import fuse_gemm, fuse_sequences
 from fusewright.passes.simplify import simplify
@@ -33,6 +33,12 @@ K = {
     "back": [-1],
 }
 LAST = "Transpose<perm=[0,2,3,1]>"
+FIRST = "Transpose<perm=[0,3,1,2]>"
+REPEATED = (
+    "u = Unsqueeze(t, i2) e = Expand(u, thrice) r = Reshape(e, higher) "
+    "v = Unsqueeze(r, i3) f = Expand(v, twice) y = Reshape(f, larger)"
+)
+REPEATS = {"thrice": [3, 1, 1], "higher": [0, 6, 2, 4], "twice": [2, 1], "larger": [0, 6, 4, 4]}
 SCALED = "s = Mul(x, c) t = Add(s, c)"
 POOL = "kernel_shape=[3,3]"
 HEADS = "float[N,2,2,3] x, float[N,2,3,3] u, float[N,{},4,1] v"
@@ -67,6 +73,15 @@ CASES = {
         yes("transpose_of_units", "a unit axis", "float[2,1,3] x", "y = Transpose<perm=[1,0,2]>(x)",
             "Reshape"),
         no("transpose_of_units", "real axes", "float[2,1,2] x", "y = Transpose<perm=[2,1,0]>(x)"),
+        yes("transpose_of_units", "a dynamic size behind a reshape", ROWS,
+            "u = Unsqueeze(x, middle) y = Transpose<perm=[0,3,1,2]>(u)", "Reshape", middle=[1, 2]),
+        yes("reshape_after_units", "pooled channels", "float[N,4,1,1] x", f"a = {LAST}(x) y = Flatten(a)",
+            "Reshape"),
+        no("reshape_after_units", "an image", IMAGE, f"a = {LAST}(x) y = Flatten(a)"),
+        yes("transpose_into_weights", "flattened features", "float[N,2,3,4] x",
+            f"a = {LAST}(x) f = Flatten(a) y = MatMul(f, dense)", "Reshape MatMul", dense=noise(24, 5)),
+        no("transpose_into_weights", "a moved batch", "float[2,2,2] x",
+           "a = Transpose<perm=[1,0,2]>(x) f = Flatten(a) y = MatMul(f, m)"),
         yes("transposes_around_units", "a squeeze", "float[1,N,4,4] x",
             "a = Transpose<perm=[0,2,1,3]>(x) s = Squeeze(a, i0) y = Transpose<perm=[0,2,1]>(s)",
                 "Transpose Reshape"),
@@ -106,8 +121,30 @@ CASES = {
         yes("turn_region", "axes and constants", IMAGE,
             f"a = {LAST}(x) s = Mul(a, b) r = ReduceMax(s, i1) y = Transpose<perm=[0,3,1,2]>(r)",
                 "Mul ReduceMax"),
+        yes("turn_region", "a mean that drops its axes", IMAGE,
+            f"a = {LAST}(x) y = ReduceMean<keepdims=0>(a, space)", "ReduceMean", space=[1, 2]),
+        yes("turn_region", "indices along an axis", IMAGE,
+            f"a = {LAST}(x) g = Gather<axis=1>(a, picked) y = {FIRST}(g)", "Gather", picked=[3, 0, 0]),
+        yes("turn_region", "quantization by channel", IMAGE,
+            f"a = {LAST}(x) q = QuantizeLinear<axis=3>(a, steps) d = DequantizeLinear<axis=3>(q, steps) "
+            f"y = {FIRST}(d)", "Quantize Dequantize", steps=[0.1, 0.2, 0.3, 0.4]),
+        yes("turn_region", "what parts a window from its padding and activation", IMAGE,
+            f"p = Pad(x, ring) a = {FIRST}(p) k = MaxPool<{POOL}>(a) t = {LAST}(k) y = Relu(t)",
+            "Transpose Pad MaxPool Relu Transpose"),
+        no("turn_region", "an inner softmax, for no fewer transposes", IMAGE,
+           f"k = Conv(x, w) t = {LAST}(k) s = Softmax(t) y = MatMul(s, m)"),
+        yes("transpose_without_units", "sequences as images of one row", "float[N,4,1,5] x",
+            f"k = Conv(x, line) t = {LAST}(k) s = Squeeze(t, i1) r = Relu(s) u = Unsqueeze(r, i1) "
+            f"a = {FIRST}(u) y = Conv(a, line)", "Conv Reshape Relu Reshape Conv", line=noise(4, 4, 1, 2)),
+        no("transpose_without_units", "a flattened image", IMAGE,
+           f"k = Conv(x, w) t = {LAST}(k) y = Flatten(t)"),
         no("turn_region", "a lone transpose", IMAGE, f"a = {LAST}(x) y = Exp(a)"),
         no("turn_region", "a shuffle", CUBE, "a = Transpose(x) s = Flatten(a) y = Transpose(s)"),
+    ],
+    fuse_repeats: [
+        yes("repeat_as_resize", "rows and columns", IMAGE, f"k = Conv(x, w) t = {LAST}(k) {REPEATED}",
+            "Conv Transpose Resize", **REPEATS),
+        no("repeat_as_resize", "what no window gives", "float[N,2,2,4] t", REPEATED, **REPEATS),
     ],
     fold_padding: [
         yes("merge_pads", "one fill", IMAGE, "a = Pad(x, ring) y = Pad(a, deep)", "Pad"),
@@ -120,6 +157,10 @@ CASES = {
         yes("pad_into_window", "-inf before a maximum", IMAGE,
             f"a = Pad(x, ring, bottom) y = MaxPool<{POOL}>(a)", "MaxPool"),
         no("pad_into_window", "zeros before a maximum", IMAGE, f"a = Pad(x, ring) y = MaxPool<{POOL}>(a)"),
+        yes("pad_into_window", "zeros around what is not negative", IMAGE,
+            f"r = Relu(x) a = Pad(r, ring) y = MaxPool<{POOL}>(a)", "Relu MaxPool"),
+        no("pad_into_window", "zeros around a clip that may be negative", IMAGE,
+           f"r = Clip(x, low, six) a = Pad(r, ring) y = MaxPool<{POOL}>(a)", low=-1.0),
         no("pad_into_window", "an average of the data alone", IMAGE,
             f"a = Pad(x, ring) y = AveragePool<{POOL}, pads=[1,1,1,1]>(a)"),
         no("pad_into_window", "ceil mode", IMAGE,

@@ -31,7 +31,8 @@ from fusewright.ops.pooling import AveragePool, Pool
 from fusewright.ops.reduction import Reduce, Softmax
 from fusewright.ops.resize import Resize, Stretch
 from fusewright.ops.window import Slide, Windowed
-from fusewright.passes.layout import channels_last
+from fusewright.passes.layout import cancel_transposes, channels_last
+from fusewright.passes.movement import merge_movement
 from fusewright.passes.simplify import simplify
 from fusewright.rewrite import Rewriter
 
@@ -180,6 +181,17 @@ def test_random_graphs_keep_their_values(seed):
         assert_computes(graph, inputs, want, tolerance=1e-12)
     assert [value.type for value in graph.outputs] == types
     assert all(node.op.channels_last for node in graph.nodes() if isinstance(node.op, Windowed))
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_graphs_keep_their_values_when_regions_are_turned(seed):
+    source = RandomGraph(seed)
+    graph, inputs = source.graph, {"x": noise(*source.shape, dtype=F64)}
+    want = evaluate(graph, inputs)
+    for each in (channels_last, cancel_transposes, merge_movement, simplify, cancel_transposes):
+        each.run(Rewriter(graph))
+        assert_consistent(graph)
+        assert_computes(graph, inputs, want, tolerance=1e-12)
 
 
 def test_the_same_graph_gives_the_same_result_and_settles():

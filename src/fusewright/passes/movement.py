@@ -1,12 +1,14 @@
 """Merges and cancels the operators that only move data. In a file, each of them is a copy."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
-from fusewright.ir import Node, Shape, Value, constant, dims
+from fusewright.ir import Node, Permutation, Shape, Value, constant, dims
 from fusewright.ir.types import I64
 from fusewright.ops.elementwise import Arithmetic, Elementwise, Where
 from fusewright.ops.indexing import Gather
+from fusewright.ops.matmul import matmul
 from fusewright.ops.movement import (
     Concat,
     Expand,
@@ -17,13 +19,18 @@ from fusewright.ops.movement import (
     Transpose,
     concat,
     expand,
+    inverse,
+    permute,
     replace_at,
     reshape,
     transpose,
 )
-from fusewright.rewrite import Pass, Proposal, Rewriter, op, var
+from fusewright.ops.resize import Resize, Stretch
+from fusewright.ops.window import Windowed
+from fusewright.rewrite import Pass, Proposal, Rewriter, const, op, var
 
 merge_movement = Pass("merge_movement", "Merges and cancels transposes, slices, concatenations and expands.")
+fuse_repeats = Pass("fuse_repeats", "Recognises the enlarging of an image by repeating its rows and columns.")
 split_slices = Pass("split_slices", "Takes slices that together cover an axis with one Split.")
 
 X = var("x")
@@ -38,6 +45,12 @@ def moves_only_units(old: Shape, new: Shape) -> bool:
     return [size for size in old if size != 1] == [size for size in new if size != 1]
 
 
+def keeps_memory_order(shape: Shape, order: Permutation) -> bool:
+    """Whether a transpose moves only axes of size 1."""
+    moved = [axis for axis in order if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
 def sliced_axis(slicing: Slice) -> int | None:
     """The axis of a slice that takes adjacent positions of just one."""
     axes = [axis for axis, span in enumerate(slicing.spans) if span != Span()]
@@ -47,8 +60,29 @@ def sliced_axis(slicing: Slice) -> int | None:
 @merge_movement.rule(op(Transpose, X, name="turn"))
 def transpose_of_units(root: Value, x: Value, turn: Transpose) -> Proposal:
     """With dynamic sizes, a reshape might need more nodes to be told its shape."""
-    moved = [axis for axis in turn.order if x.shape[axis] != 1]
-    return reshape(x, root.shape) if moved == sorted(moved) and x.type.static_shape else None
+    is_told = x.type.static_shape or isinstance(x.op, Reshape)
+    return reshape(x, root.shape) if is_told and keeps_memory_order(x.shape, turn.order) else None
+
+
+@merge_movement.rule(op(Reshape, op(Transpose, X, name="turn")))
+def reshape_after_units(root: Value, x: Value, turn: Transpose) -> Proposal:
+    return reshape(x, root.shape) if keeps_memory_order(x.shape, turn.order) else None
+
+
+@merge_movement.rule(op(matmul, op(Reshape, op(Transpose, X, name="turn")).named("rows"), const("weights")))
+def transpose_into_weights(x: Value, turn: Transpose, rows: Value, weights: Value) -> Proposal:
+    """A product takes flattened features in any order, if the rows of its weights have the same."""
+    features = x.type.with_shape(permute(x.shape, turn.order)[1:])
+    if (
+        turn.order[0] != 0
+        or rows.shape != (x.shape[0], features.size)
+        or weights.rank != 2
+        or not features.static_shape
+    ):
+        return None
+    by_axis = weights.data.reshape(*features.static_shape, weights.data.shape[1])
+    reordered = by_axis.transpose(*(axis - 1 for axis in inverse(turn.order)[1:]), x.rank - 1)
+    return matmul(reshape(x, rows.shape), constant(reordered.reshape(weights.data.shape)))
 
 
 @merge_movement.rule(op(Transpose, op(Reshape, op(Transpose, X, name="first")).named("view"), name="second"))
@@ -116,6 +150,29 @@ def broadcast_instead_of_expand(node: Node, root: Value) -> Proposal:
     broadcasts = isinstance(node.op, Arithmetic | Where) and result.shape == root.shape
     is_filled = all(value.scalar is not None for value in sources)
     return expand(result, root.shape) if broadcasts or is_filled else None
+
+
+@fuse_repeats.rule(op(Reshape, op(Expand, op(Reshape, X).named("spread")).named("copies")))
+def repeat_as_resize(root: Value, x: Value, spread: Value, copies: Value) -> Proposal:
+    """Keras repeats along a new axis, which no change of layout could pass through."""
+    for axis in (1, 2) if (x.rank, copies.rank) == (4, 5) and _follows_window(x) else ():
+        size, count = x.shape[axis], copies.shape[axis + 1]
+        shapes = tuple(replace_at(x.shape, axis, size, each) for each in (1, count))
+        if isinstance(count, int) and (spread.shape, copies.shape) == shapes:
+            resize = Resize((None,) * 4, "nearest", "asymmetric", "floor")
+            if isinstance(x.op, Resize) and x.op == replace(
+                resize, stretches=replace_at(x.op.stretches, axis, None)
+            ):
+                resize, (x,) = x.op, x.operands
+            stretches = replace_at(resize.stretches, axis, Stretch(size * count, float(count)))
+            return reshape(replace(resize, stretches=stretches)(x), root.shape)
+    return None
+
+
+def _follows_window(x: Value, depth: int = 16) -> bool:
+    """Tells an image from the keys and values that attention repeats in the same way."""
+    source = next((value for value in x.operands if value.rank == x.rank and value.array is None), None)
+    return isinstance(x.op, Windowed) or bool(depth and source and _follows_window(source, depth - 1))
 
 
 @split_slices.sweep

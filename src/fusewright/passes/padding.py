@@ -7,11 +7,15 @@ from operator import add
 import numpy as np
 
 from fusewright.ir import Node, Value, constant, dims
+from fusewright.ir.types import value_range
+from fusewright.ops.activations import clip, relu
 from fusewright.ops.convolution import Conv
 from fusewright.ops.elementwise import maximum
+from fusewright.ops.movement import permute
 from fusewright.ops.padding import Pad
 from fusewright.ops.pooling import AveragePool, Pool, Pooling
-from fusewright.ops.window import Slide, Windowed
+from fusewright.ops.quantization import Dequantize, Quantize
+from fusewright.ops.window import Slide, Windowed, to_channels_first
 from fusewright.rewrite import Pass, Proposal, const, op, var
 
 fold_padding = Pass("fold_padding", "Merges pads, and folds them into convolutions and pools.")
@@ -41,11 +45,13 @@ def merge_pads(x: Value, fill: Value, other: Value, first: Pad, second: Pad) -> 
 @fold_padding.rule(op(Conv, name="window") | op(Pooling, name="window"))
 def pad_into_window(node: Node, window: Windowed) -> Proposal:
     padded, *parameters = node.inputs
-    if not isinstance(pad := padded.op, Pad) or window.channels_last or not _only_adds(pad):
+    padded = _before_rounding(padded)
+    if not isinstance(pad := padded.op, Pad) or not _only_adds(pad):
         return None
     x, fill = padded.operands
     amounts = list(zip(pad.before, pad.after))
-    if fill.scalar != _neutral(window) or amounts[:2] != [(0, 0), (0, 0)]:
+    amounts = list(permute(amounts, to_channels_first(x.rank))) if window.channels_last else amounts
+    if not _is_neutral(fill.scalar, window, x) or amounts[:2] != [(0, 0), (0, 0)]:
         return None
     slides = []
     for slide, (before, after) in zip(window.slides, amounts[2:]):
@@ -58,11 +64,41 @@ def pad_into_window(node: Node, window: Windowed) -> Proposal:
     return replace(window, slides=tuple(slides))(x, *parameters)
 
 
-def _neutral(window: Windowed) -> float:
-    """What the window's own padding holds. NaN equals nothing."""
+def _before_rounding(y: Value) -> Value:
+    """Skips a quantization that changes nothing: that of zeros around numbers with the same quantization."""
+    if not isinstance(y.op, Dequantize) or not isinstance((integers := y.operands[0]).op, Quantize):
+        return y
+    if not isinstance((padded := integers.operands[0]).op, Pad):
+        return y
+    x, fill = padded.operands
+    if (
+        x.op != y.op
+        or fill.scalar != 0
+        or x.operands[0].dtype != integers.dtype
+        or integers.dtype.itemsize > 1
+    ):
+        return y
+    parameters = {tuple(operand.scalar for operand in value.operands[1:]) for value in (x, integers, y)}
+    return padded if len(parameters) == 1 and None not in parameters.pop() else y
+
+
+def _is_neutral(fill: float | None, window: Windowed, x: Value) -> bool:
+    """Whether padding `x` with `fill` does what the window's own padding does."""
     if isinstance(window, Pool):
-        return -math.inf if window.combine == maximum else math.nan
-    return 0
+        return window.combine == maximum and fill is not None and fill <= _least(x)
+    return fill == 0
+
+
+def _least(x: Value) -> float:
+    """A number that no element lies below."""
+    numbers = [operand.scalar for operand in x.operands[1:]]
+    if x.op == relu:
+        return 0
+    if x.op == clip and None not in numbers:
+        return float(min(numbers))
+    if isinstance(x.op, Dequantize) and None not in numbers and numbers[0] > 0:
+        return 0 if numbers[1] == value_range(x.operands[0].dtype)[0] else -math.inf
+    return -math.inf
 
 
 def _pools_alike(pool: Pooling, slides: list[Slide]) -> bool:
