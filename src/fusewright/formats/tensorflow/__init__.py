@@ -1,0 +1,1 @@
+"""TensorFlow's frozen graphs and SavedModels, and the meaning of its operators."""

@@ -1,0 +1,95 @@
+"""The weights of a SavedModel: a sorted table that says where each tensor lies in the data files."""
+
+import struct
+from collections.abc import Iterator
+from io import BytesIO
+from itertools import count
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+
+from fusewright.errors import ModelError
+from fusewright.formats.tensorflow.messages import SCHEMA, damaged, dtype_of, shape_of
+from fusewright.ir import Array
+
+_FOOTER_SIZE = 48
+_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+REMEDY = "restore the folder `variables` that was saved with this saved_model.pb"
+
+
+class Bundle:
+    def __init__(self, prefix: Path) -> None:
+        self._prefix = prefix
+        index = self._file("index")
+        try:
+            self._entries = dict(_table(index.read_bytes()))
+            self._shards = SCHEMA.parse("BundleHeader", self._entries[b""]).shards
+        except (LookupError, ValueError, OverflowError, struct.error):
+            raise damaged(f"{index.name} is no index of weights") from None
+
+    def __getitem__(self, key: bytes) -> Array:
+        name = key.decode(errors="replace")
+        if key not in self._entries:
+            raise ModelError(f"its weights lack {name!r}, so they belong to another model; {REMEDY}")
+        entry = SCHEMA.parse("BundleEntry", self._entries[key])
+        path = self._file(f"data-{entry.shard:05}-of-{self._shards:05}")
+        if not 0 <= entry.offset <= entry.offset + entry.size <= path.stat().st_size:
+            raise ModelError(
+                f"{path.name} ends before {name!r}, so it is cut short or another model's; {REMEDY}"
+            )
+        with path.open("rb") as file:
+            file.seek(entry.offset)
+            data = file.read(entry.size)
+        if _checksum(data) != entry.checksum:
+            raise ModelError(
+                f"{name!r} fails its checksum, so {path.name} is damaged or another model's; {REMEDY}"
+            )
+        return np.frombuffer(data, dtype_of(entry.dtype)).reshape(shape_of(entry.shape) or [])
+
+    def _file(self, suffix: str) -> Path:
+        path = self._prefix.with_suffix(f".{suffix}")
+        if not path.is_file():
+            raise ModelError(f"its weights file {path.parent.name}/{path.name} is missing; {REMEDY}")
+        return path
+
+
+def _checksum(data: bytes) -> int:
+    """A CRC, rotated and shifted as TensorFlow stores it."""
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _table(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The entries of a LevelDB table. Its footer locates a block that locates all the others."""
+    if not data.endswith(_MAGIC):
+        raise ValueError
+    footer = BytesIO(data[-_FOOTER_SIZE:])
+    _varint(footer), _varint(footer)  # The place of the metadata.
+    for _, place in _block(data, footer):
+        yield from _block(data, BytesIO(place))
+
+
+def _block(data: bytes, place: BytesIO) -> Iterator[tuple[bytes, bytes]]:
+    """Each key is stored as what it adds to a prefix of the one before."""
+    start = _varint(place)
+    end = start + _varint(place)
+    restarts, compression, checksum = struct.unpack_from("<IBI", data, end - 4)
+    if compression or checksum != _checksum(data[start : end + 1]):
+        raise ValueError
+    size = end - start - 4 * (restarts + 1)
+    entries, key = BytesIO(data[start:end]), b""
+    while entries.tell() < size:
+        shared, added, length = (_varint(entries) for _ in range(3))
+        key = key[:shared] + entries.read(added)
+        yield key, entries.read(length)
+
+
+def _varint(stream: BytesIO) -> int:
+    number = 0
+    for shift in count(0, 7):
+        (byte,) = stream.read(1)
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return number

@@ -1,0 +1,190 @@
+"""Elementwise operators, reductions and products."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import reduce
+
+import numpy as np
+
+from fusewright.formats.onnx.operators.elementwise import PLAIN
+from fusewright.formats.tensorflow.operators.call import Call, means
+from fusewright.ir import Dim, Value, constant, dims
+from fusewright.ir.types import BOOL, I32, I64, is_float
+from fusewright.ops import activations as act
+from fusewright.ops import elementwise as ew
+from fusewright.ops.arrays import full
+from fusewright.ops.einsum import einsum, product
+from fusewright.ops.functions import Selu, atan, floor_remainder, is_nan
+from fusewright.ops.movement import along, move_axis
+from fusewright.ops.reduction import ArgExtreme, Reduce, Softmax
+from fusewright.ops.selection import accumulate
+from fusewright.ops.sizes import contents, sizes
+
+
+def _squared(x: Value) -> Value:
+    return x * x
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    def is_negative(value: Value) -> Value:
+        return (value < 0) | (1 / value < 0)  # Also for -0.
+
+    angle = ew.where(ew.equal(y, 0) & ew.equal(x, 0), 0, atan(y / x))
+    return ew.where(is_negative(x), ew.where(is_negative(y), angle - math.pi, angle + math.pi), angle)
+
+
+_SAME_NAME = (
+    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1 Floor Less Log Log1p Mul "
+    "Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan Tanh"
+)
+
+#: The operators that take no attributes.
+FUNCTIONS: Mapping[str, Callable[..., Value]] = {
+    **{name: PLAIN[name] for name in _SAME_NAME.split()},
+    "AddN": lambda *terms: reduce(ew.add, terms),
+    "AddV2": ew.add,
+    "Atan2": _atan2,
+    "BitwiseAnd": ew.bit_and,
+    "BitwiseOr": ew.bit_or,
+    "BitwiseXor": ew.bit_xor,
+    "ClipByValue": lambda x, low, high: ew.maximum(ew.minimum(x, high), low),
+    "DivNoNan": lambda a, b: ew.where(ew.equal(b, 0), 0, a / b),
+    "Elu": act.Elu(1.0),
+    "Erfc": lambda x: 1 + ew.erf(-x),
+    "Greater": lambda a, b: a > b,
+    "GreaterEqual": lambda a, b: a >= b,
+    "Inv": act.reciprocal,
+    "Invert": ew.bit_not,
+    "IsFinite": lambda x: ew.absolute(x) < np.inf,
+    "IsInf": lambda x: ew.equal(ew.absolute(x), np.inf),
+    "IsNan": is_nan,
+    "LessEqual": ew.less_equal,
+    "LogicalAnd": ew.bit_and,
+    "LogicalNot": ew.bit_not,
+    "LogicalOr": ew.bit_or,
+    "Maximum": ew.maximum,
+    "Minimum": ew.minimum,
+    "Mod": ew.rem,
+    "MulNoNan": lambda a, b: ew.where(ew.equal(b, 0), 0, a * b),
+    "NotEqual": lambda a, b: ~ew.equal(a, b),
+    "OnesLike": lambda x: full(x.shape, 1, x.dtype),
+    "Pow": ew.power,
+    "RealDiv": ew.div,
+    "Relu6": lambda x: act.clip(x, 0, 6),
+    "Rint": ew.round_even,
+    "Rsqrt": lambda x: act.reciprocal(ew.sqrt(x)),
+    "SelectV2": ew.where,
+    "Selu": Selu(1.6732632423543772, 1.0507009873554805),
+    "Square": _squared,
+    "SquaredDifference": lambda a, b: _squared(a - b),
+    "TruncateMod": ew.rem,
+    "ZerosLike": lambda x: full(x.shape, 0, x.dtype),
+}
+
+
+@means(*FUNCTIONS)
+def function(call: Call) -> Value:
+    return FUNCTIONS[call.kind](*call.operands)
+
+
+@means("LeakyRelu")
+def leaky_relu(call: Call) -> Value:
+    return act.LeakyRelu(call.get("alpha", 0.2))(call[0])
+
+
+@means("Cast")
+def cast(call: Call) -> Value:
+    return ew.cast(call[0], call.attributes["DstT"])
+
+
+@means("Select")
+def select(call: Call) -> Value:
+    """A condition of rank 1 chooses whole rows."""
+    condition, a, b = call.operands
+    return ew.where(along(condition, 0, a.rank) if condition.rank == 1 else condition, a, b)
+
+
+@means("FloorMod")
+def floor_mod(call: Call) -> Value:
+    return _on_sizes(dims.mod, *call.operands) or floor_remainder(*call.operands)
+
+
+@means("FloorDiv")
+def floor_div(call: Call) -> Value:
+    a, b = call.operands
+    if is_float(a.dtype):
+        return ew.floor(a / b)
+    return _on_sizes(dims.floordiv, a, b) or (a - floor_remainder(a, b)) / b
+
+
+def _on_sizes(function: Callable[[Dim, Dim], Dim], a: Value, b: Value) -> Value | None:
+    """Keeps arithmetic on shapes symbolic even where a size may be negative."""
+    left, right = contents(a), contents(b)
+    if left is None or right is None or left.dtype != object or is_float(a.dtype):
+        return None
+    return sizes(np.frompyfunc(function, 2, 1)(left, right.astype(object)), a.dtype)
+
+
+@means("Sum", "Mean", "Max", "Min", "Prod", "Any", "All")
+def reduction(call: Call) -> Value:
+    x, keeps = call[0], bool(call.get("keep_dims"))
+    if not (axes := tuple(sorted(set(call.axes(1, x.rank))))):
+        return x
+    if call.kind in ("Any", "All"):
+        return (
+            ew.cast(Reduce(axes, "Sum", keeps)(ew.cast(x, I32)), BOOL)
+            if call.kind == "Any"
+            else ~call.as_kind("Any", ~x, call[1])
+        )
+    return Reduce(axes, call.kind, keeps)(x)
+
+
+@means("ArgMax", "ArgMin")
+def arg_extreme(call: Call) -> Value:
+    combine = ew.maximum if call.kind == "ArgMax" else ew.minimum
+    position = ArgExtreme(combine, call.axis(1, call[0].rank), keepdims=False, last=False)(call[0])
+    return ew.cast(position, call.get("output_type", I64))
+
+
+@means("Cumsum", "Cumprod")
+def cumulative(call: Call) -> Value:
+    x, combine = call[0], ew.add if call.kind == "Cumsum" else ew.mul
+    exclusive, backward = bool(call.get("exclusive")), bool(call.get("reverse"))
+    return accumulate(x, call.axis(1, x.rank), combine, exclusive=exclusive, backward=backward)
+
+
+@means("Softmax", "LogSoftmax")
+def softmax(call: Call) -> Value:
+    return Softmax((call[0].rank - 1,), logarithm=call.kind == "LogSoftmax")(call[0])
+
+
+@means("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+def matrix_product(call: Call) -> Value:
+    flags = ("transpose_a", "transpose_b") if call.kind == "MatMul" else ("adj_x", "adj_y")
+    return product(*(move_axis(x, -1, -2) if call.get(flag) else x for x, flag in zip(call.operands, flags)))
+
+
+@means("Einsum")
+def einstein_sum(call: Call) -> Value:
+    return einsum(call.step.require, call.attributes["equation"], call.operands)
+
+
+@means("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FakeQuantWithMinMaxArgs")
+def fake_quantize(call: Call) -> Value:
+    """Rounds to one of 2^bits levels, whose range is nudged so that zero is one of them."""
+    x, first, last = call[0], int(call.get("narrow_range", False)), 2 ** call.get("num_bits", 8) - 1
+    low, high = call.operands[1:] or (
+        constant(call.get(name, bound), x.dtype) for name, bound in (("min", -6), ("max", 6))
+    )
+    scale = (high - low) / (last - first)
+    zero = ew.floor(act.clip(first - low / scale, first, last) + 0.5)
+    lowest, highest = (first - zero) * scale, (last - zero) * scale
+    clamped = ew.minimum(ew.maximum(x, lowest), highest)
+    rounded = ew.floor((clamped - lowest) * ((last - first) / (high - low)) + 0.5) * scale + lowest
+    return ew.where(ew.equal(low, 0) & ew.equal(high, 0), 0, rounded)
+
+
+@means("RandomUniform", "RandomStandardNormal")
+def random(call: Call) -> Value:
+    like = full(tuple(call.sizes(0)), 0, call.attributes["dtype"])
+    return call.step.onnx("RandomUniformLike" if call.kind == "RandomUniform" else "RandomNormalLike", like)

@@ -1,0 +1,88 @@
+"""Finds the stored value of each variable of a SavedModel, by following its restoring nodes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+
+from fusewright.errors import ModelError, UnsupportedError
+from fusewright.formats.tensorflow.bundle import REMEDY, Bundle
+from fusewright.formats.tensorflow.graphs import CALLS, Library, Nodes, Operation, Port, in_order
+from fusewright.formats.tensorflow.messages import Attributes
+from fusewright.ir import Array
+
+VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
+_ASSIGNMENTS = ("Assign", "AssignVariableOp")
+#: TensorFlow runs the restoring nodes when it serves as the oracle, so they may do nothing else.
+_RESTORING = (
+    *(*VARIABLES, *_ASSIGNMENTS, *CALLS),
+    *("Const", "Identity", "NoOp", "Placeholder", "PlaceholderWithDefault", "RestoreV2"),
+)
+
+#: The node that a tensor comes from, its port there, and the nodes around it.
+Origin = tuple[Operation, int, Nodes]
+
+
+def stored_values(
+    nodes: Nodes, library: Library, restorer: str, prefix: Path
+) -> Callable[[Operation], Array]:
+    """Gives the value of a variable's node. The weights are read only when one is asked for."""
+    restoring = nodes.behind([restorer] if restorer else [])
+    if others := {each.kind for each in restoring + library.called_by(restoring)}.difference(_RESTORING):
+        raise UnsupportedError(
+            f"it restores its weights with {', '.join(sorted(others))}; export it with plain variables only"
+        )
+    keys = dict(_assignments(restoring, nodes, library, {}))
+    bundle = cache(lambda: Bundle(prefix))
+
+    def value_of(variable: Operation) -> Array:
+        if _identity(variable) not in keys:
+            raise UnsupportedError("with no whole stored value")
+        array = bundle()[keys[_identity(variable)]]
+        declared = variable.attributes["dtype"], variable.attributes["shape"]
+        if array.dtype != declared[0] or not _fits(array.shape, declared[1]):
+            raise ModelError(
+                f"its variable {variable.name!r} is {declared[0]}{declared[1]}, but the stored one is "
+                f"{array.dtype}{list(array.shape)}, so the weights belong to another model; {REMEDY}"
+            )
+        return array
+
+    return value_of
+
+
+def _fits(shape: tuple[int, ...], declared: list[int] | None) -> bool:
+    if declared is None:
+        return True
+    return len(shape) == len(declared) and all(wanted in (size, -1) for size, wanted in zip(shape, declared))
+
+
+def _identity(variable: Operation) -> str:
+    return str(variable.attributes.get("shared_name") or variable.name)
+
+
+def _assignments(
+    operations: list[Operation], nodes: Nodes, library: Library, arguments: Mapping[str, Origin]
+) -> Iterator[tuple[str, bytes]]:
+    """Each variable that is assigned a whole stored tensor, with that tensor's key."""
+
+    def origin(port: Port) -> Origin:
+        chain = in_order(
+            [port], lambda each: nodes[each.node].inputs if nodes[each.node].kind == "Identity" else ()
+        )
+        return arguments.get(chain[0].node) or (nodes[chain[0].node], chain[0].number, nodes)
+
+    for operation in operations:
+        if operation.kind in CALLS:
+            function = library[operation.attributes["f"]]
+            given = {inner.node: origin(outer) for inner, outer in zip(function.arguments, operation.inputs)}
+            yield from _assignments(list(function.nodes.values()), function.nodes, library, given)
+        elif operation.kind in _ASSIGNMENTS:
+            (variable, _, _), (source, number, around) = map(origin, operation.inputs)
+            if source.kind == "RestoreV2":
+                keys, slices = (_texts(around[port.node]) for port in source.inputs[1:])
+                if not any(slices[number : number + 1]):
+                    yield _identity(variable), keys[number]
+
+
+def _texts(constant: Operation) -> list[bytes]:
+    assert isinstance(constant.attributes, Attributes)
+    return list(constant.attributes.messages["value"].tensor.texts)

@@ -1,0 +1,152 @@
+"""Reads a TFLite file. Operators work on real numbers: a quantized tensor is converted on either side."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tflite
+
+from fusewright.errors import ModelError, UnsupportedError
+from fusewright.formats.building import Builder, Step
+from fusewright.formats.network import Network
+from fusewright.formats.tensorflow.graphs import in_order
+from fusewright.formats.tensorflow.lists import values_of
+from fusewright.formats.tensorflow.loops import while_loop
+from fusewright.formats.tensorflow.messages import damaged
+from fusewright.formats.tensorflow.operators import Call
+from fusewright.formats.tflite import detection, recurrent  # noqa: F401  (they register their meanings)
+from fusewright.formats.tflite.files import IDENTIFIER, model_files
+from fusewright.formats.tflite.operators import ACTIVATIONS, meaning_of
+from fusewright.formats.tflite.options import attributes_of
+from fusewright.formats.tflite.tensors import as_held, as_real, dtype_of, names_in, stored, vector
+from fusewright.ir import Value, constant
+from fusewright.ir.node import as_sequence
+from fusewright.ir.types import UNKNOWN
+
+_BUILTINS = names_in(tflite.BuiltinOperator)
+_CONTROL = {
+    "IF": ("then_subgraph_index", "else_subgraph_index"),
+    "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
+}
+#: The attributes by which TensorFlow's operators are told the type of their last result.
+_RESULT_TYPES = ("DstT", "out_type", "output_type", "out_idx", "index_type")
+
+
+def read(path: Path) -> Network:
+    data = (model_files(path) or [path])[0].read_bytes()
+    if data[4:8] != IDENTIFIER:
+        raise ModelError(
+            "it is no TFLite model; convert it with tf.lite.TFLiteConverter, or download it again"
+        )
+    try:
+        return _File(data).network()
+    except (struct.error, LookupError, ValueError, TypeError, AttributeError) as error:
+        raise damaged(f"its tables do not fit together ({error})") from error
+
+
+class _File:
+    def __init__(self, data: bytes) -> None:
+        self._data, self._model = data, tflite.Model.GetRootAs(data)
+        self._graphs, self._buffers = vector(self._model, "Subgraphs"), vector(self._model, "Buffers")
+        self._kinds = list(map(_kind, vector(self._model, "OperatorCodes")))
+
+    def network(self) -> Network:
+        builder, main = Builder("tflite"), self._graphs[0]
+        for number in in_order([0], self._called_by):
+            for position, operator in enumerate(vector(self._graphs[number], "Operators")):
+                if (kind := self._kinds[operator.OpcodeIndex()]) not in _CONTROL and not meaning_of(kind):
+                    builder.refuse(f"{number}.{position}", kind)
+        inputs, outputs = (self._interface(side) for side in ("Inputs", "Outputs"))
+        held = {index: _input(builder, name, main.Tensors(index)) for name, index in inputs.items()}
+        return builder.network(dict(zip(outputs, self._run(main, builder, held, list(outputs.values())))))
+
+    def _called_by(self, graph: int) -> list[int]:
+        return [
+            attributes_of(operator)[name]
+            for operator in vector(self._graphs[graph], "Operators")
+            for name in _CONTROL.get(self._kinds[operator.OpcodeIndex()], ())
+        ]
+
+    def _interface(self, side: str) -> Mapping[str, int]:
+        """The tensor behind each name. A signature has the names that the model was exported with."""
+        main = self._graphs[0]
+        for signature in vector(self._model, "SignatureDefs"):
+            if signature.SubgraphIndex() == 0:
+                return {_text(entry.Name()): entry.TensorIndex() for entry in vector(signature, side)}
+        return {_text(main.Tensors(index).Name()): index for index in vector(main, side)}
+
+    def _call(self, number: int, builder: Builder, operands: Sequence[Any]) -> list[Value]:
+        graph = self._graphs[number]
+        held = dict(zip(vector(graph, "Inputs"), values_of(operands), strict=True))
+        return self._run(graph, builder, held, vector(graph, "Outputs"))
+
+    def _run(self, graph: Any, builder: Builder, held: dict[int, Value], wanted: list[int]) -> list[Value]:
+        """The contents of the `wanted` tensors, given those that are `held`."""
+        tensors = vector(graph, "Tensors")
+
+        def contents(index: int) -> Value:
+            if index not in held:
+                tensor = tensors[index]
+                if (array := stored(tensor, self._buffers[tensor.Buffer()], self._data)) is None:
+                    raise damaged(f"nothing gives its tensor {_text(tensor.Name())!r}")
+                held[index] = constant(array, name=_text(tensor.Name()))
+            return held[index]
+
+        def meaning(operator: Any, kind: str, step: Step) -> Sequence[Value]:
+            inputs, outputs = vector(operator, "Inputs"), [tensors[n] for n in vector(operator, "Outputs")]
+            attributes = attributes_of(operator)
+            if kind in _CONTROL:
+                first, second = (partial(self._call, attributes[name]) for name in _CONTROL[kind])
+                given = list(map(contents, inputs))
+                if kind == "IF":
+                    return step.branch(given[0], given[1:], first, second)
+                return values_of(while_loop(step, builder, given, first, second, slices_by_counter=True))
+            if not (own := meaning_of(kind)):
+                raise AssertionError(kind)
+            # The state that LiteRT keeps in variable tensors is left out: each call starts afresh.
+            operands = [
+                None if n < 0 or tensors[n].IsVariable() else as_real(contents(n), tensors[n]) for n in inputs
+            ]
+            attributes |= dict.fromkeys(_RESULT_TYPES, dtype_of(outputs[-1]))
+            results = as_sequence(own(Call(step, kind, operands, attributes)))
+            activate = ACTIVATIONS["NONE" if "LSTM" in kind else attributes.get("activation", "NONE")]
+            return [
+                as_held(activate(result), tensor) for result, tensor in zip(results, outputs, strict=True)
+            ]
+
+        for operator in vector(graph, "Operators"):
+            kind, outputs = self._kinds[operator.OpcodeIndex()], vector(operator, "Outputs")
+            if kind in _CONTROL or meaning_of(kind):
+                names, operands = (
+                    [_text(tensors[n].Name()) for n in outputs],
+                    map(held.get, vector(operator, "Inputs")),
+                )
+                results = builder.read(names[0], kind, operands, names, partial(meaning, operator, kind))
+            else:
+                results = [Value(UNKNOWN) for _ in outputs]
+            held.update(zip(outputs, results))
+        return list(map(contents, wanted))
+
+
+def _kind(code: Any) -> str:
+    builtin = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    if builtin == tflite.BuiltinOperator.CUSTOM:
+        return _text(code.CustomCode())
+    return _BUILTINS.get(builtin, f"builtin operator {builtin}")
+
+
+def _input(builder: Builder, name: str, tensor: Any) -> Value:
+    try:
+        return builder.input(
+            name, dtype_of(tensor), vector(tensor, "ShapeSignature") or vector(tensor, "Shape")
+        )
+    except UnsupportedError as obstacle:
+        raise UnsupportedError(
+            f"it works {obstacle} at its input {name!r}; export it with numeric inputs"
+        ) from None
+
+
+def _text(name: bytes | None) -> str:
+    return (name or b"").decode(errors="replace")
