@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fusewright.ir import Dim, Shape, Value
+from fusewright.ir import Dim, Shape, Value, dims
 from fusewright.ir.types import BOOL, F64, I64, is_float
 from fusewright.ops.arrays import flat, flip, full, pad_axis, take, total
 from fusewright.ops.control import scan
@@ -39,8 +39,10 @@ def unravel(offsets: Value, shape: Shape) -> list[Value]:
     """The coordinates of row-major offsets."""
     coordinates: list[Value] = []
     for size in reversed(shape[1:]):
-        coordinates.insert(0, rem(offsets, size))
-        offsets /= size
+        # An empty shape has no offsets, but ONNX Runtime refuses a divisor of 0 even then.
+        divisor = dims.maximum(size, 1)
+        coordinates.insert(0, rem(offsets, divisor))
+        offsets /= divisor
     return [offsets, *coordinates]
 
 
