@@ -119,7 +119,7 @@ FILES = {
     "fused_multi_transformer_decoder": (
         of("float[N,1,8] x, float[N,2,M,4] past_k, float[N,2,M,4] past_v", transformer_layer(cached=True)),
             {"opset": 23},
-        LAYER.replace("Gelu", "Concat Concat Gelu") + " Reshape" * 4 + " Transpose" * 4),
+        LAYER.replace("Gelu", "Concat Concat Gelu") + " Reshape" * 4),
     "fc_lstm_fuse": (recurrent("LSTM", 4), {}, "LSTM"),
     "fc_gru_fuse": (recurrent("GRU", 3), {}, "GRU"),
     "seq_concat_fc_fuse": (of("float[N,5,4] x, float[N,1,2] u, float[N,1,2] v",

@@ -17,6 +17,7 @@ HALVED = "h = Mul(x, half) y = Mul(h, g)"
 TANH = f"u = Mul(s, scale) t = Tanh(u) g = Add(one, t) {HALVED}"
 BY_POWER = f"p = Pow(x, n) q = Mul(p, cubic) s = Add(x, q) {TANH}"
 TANH_CONSTANTS = {"scale": math.sqrt(2 / math.pi), "cubic": 0.044715, "n": 3.0}
+HALVES = "p = Relu(x) n = Neg(x) q = Relu(n) m = Mul(slope, q) y = Add(p, m)"
 
 # fmt: off
 CASES = [
@@ -56,6 +57,11 @@ CASES = [
           root=[math.sqrt(2)]),
     misses("gelu", "another constant", X, f"{ERF} {HALVED}", root=1.414),
     misses("gelu", "no half", X, f"{ERF} y = Mul(x, g)", root=math.sqrt(2)),
+
+    fires("prelu_from_halves", "a slope", X, HALVES, "PRelu", slope=0.3),
+    misses("prelu_from_halves", "a slope that is not stored", X, HALVES.replace("Mul(slope, q)", "Mul(x, q)")),
+    fires("cancel_negations", "a product", X, "n = Neg(x) p = Mul(n, three) y = Neg(p)", "Mul"),
+    misses("cancel_negations", "a sum", X, "n = Neg(x) p = Add(n, three) y = Neg(p)"),
 
     fires("gelu_tanh", "a power", X, BY_POWER, "Gelu", **TANH_CONSTANTS),
     fires("gelu_tanh", "products", X, f"a = Mul(x, cubic) b = Mul(a, x) q = Mul(x, b) s = Add(q, x) {TANH}",

@@ -15,6 +15,10 @@ SPELLED = """
 LAST = {"i": [-1], "j": [-1], "n": 2.0, "epsilon": 0.25}
 NORM = "t = LayerNormalization(x, w)"
 W = noise(4)
+MOMENTS = "m = ReduceMean(x, i) c = Sub(x, m) s = Mul(c, c) e = ReduceMean(s, i)"
+CORRECTED = f"{MOMENTS} o = ReduceMean(c, j) p = Mul(o, o) q = Sub(e, p) v = Max(q, zero)"
+GAIN = "a = Add(v, epsilon) d = Sqrt(a) r = Reciprocal(d) g = Mul(r, w)"
+SHIFTED = "t = Mul(x, g) u = Mul(m, g) k = Sub(b, u) y = Add(t, k)"
 
 # fmt: off
 CASES = [
@@ -33,6 +37,13 @@ CASES = [
     misses("layer_norm", "sums", X, SPELLED.replace("Mean", "Sum"), **LAST),
     misses("layer_norm", "swapped operands", X, SPELLED.replace("Sub(x, m)", "Sub(m, x)"), **LAST),
     misses("layer_norm", "a mean that is an output", X, f"{SPELLED} y2 = Identity(m)", **LAST),
+
+    fires("layer_norm_by_gain", "Keras 3's spelling", X, f"{CORRECTED} {GAIN} y = Mul(c, g)", "LayerNorm",
+          w=W, **LAST),
+    fires("layer_norm_by_gain", "tf.nn's spelling", X, f"{MOMENTS} v = Identity(e) {GAIN} {SHIFTED}",
+          "LayerNorm", w=W, b=noise(4, seed=1), **LAST),
+    misses("layer_norm_by_gain", "means over different axes", X, f"{CORRECTED} {GAIN} y = Mul(c, g)", w=W,
+           **LAST | {"j": [1]}),
 
     fires("layer_norm_scale", "a vector", X, f"{NORM} y = Mul(g, t)", "LayerNorm", w=W, g=noise(1, 1, 4)),
     misses("layer_norm_scale", "another axis", X, f"{NORM} y = Mul(t, g)", w=W, g=noise(4, 1)),

@@ -84,7 +84,7 @@ NARROWING = [
            w=weights(16, 8, dtype=np.int32)),
     fires("expose_integer_phases", "a transposed convolution", IMAGE,
           f"{X} {W(1)} y = ConvTranspose<strides=[2,2]>(x, v)",
-          "Transpose Reshape IntegerMatMul Reshape Reshape Cast Reshape Transpose Mul Transpose",
+          "Transpose Reshape IntegerMatMul Reshape Reshape Cast Mul Transpose",
           **Q, w=weights(16, 8, 2, 2), c=steps(8)),
     misses("expose_integer_phases", "floats", "float[N,16,5,5] x", "y = ConvTranspose(x, w)",
            w=noise(16, 8, 2, 2)),

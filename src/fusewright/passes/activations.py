@@ -2,7 +2,9 @@
 
 import math
 
-from fusewright.ir import Value
+import numpy as np
+
+from fusewright.ir import Value, constant
 from fusewright.ir.types import is_float
 from fusewright.ops.activations import (
     GELU_TANH_CUBIC,
@@ -12,14 +14,15 @@ from fusewright.ops.activations import (
     Swish,
     clip,
     hard_swish,
+    prelu,
     relu,
     sigmoid,
 )
-from fusewright.ops.elementwise import erf, maximum, minimum, power, tanh
-from fusewright.rewrite import Pass, Proposal, number, op, scaled, var
+from fusewright.ops.elementwise import erf, maximum, minimum, neg, power, tanh
+from fusewright.rewrite import Pass, Proposal, const, number, op, scaled, var
 from fusewright.rewrite.pattern import is_close
 
-fuse_activations = Pass("fuse_activations", "Recognises ReLU6, hard-swish, SiLU and GELU.")
+fuse_activations = Pass("fuse_activations", "Recognises ReLU6, PReLU, hard-swish, SiLU and GELU.")
 factor_gates = Pass("factor_gates", "Computes x + x·gate as x·(1 + gate), where the gate is the smaller.")
 
 X = var("x", lambda value: is_float(value.dtype))
@@ -29,6 +32,19 @@ LOW, HIGH = number("low"), number("high")
 @fuse_activations.rule(op(minimum, op(relu, X) | op(maximum, X, LOW), HIGH))
 def relu6(x: Value, high: float, low: float = 0) -> Proposal:
     return clip(x, low, high)
+
+
+@fuse_activations.rule(op(relu, X) + const("slope") * op(relu, op(neg, X)))
+def prelu_from_halves(root: Value, x: Value, slope: Value) -> Proposal:
+    return (
+        prelu(x, constant(-slope.data)) if root.shape == x.shape and np.isfinite(slope.data).all() else None
+    )
+
+
+@fuse_activations.rule(op(neg, op(neg, X) * const("factor")))
+def cancel_negations(x: Value, factor: Value) -> Proposal:
+    """They hide a GELU that is spelled with erfc."""
+    return x * factor
 
 
 SHIFTED_RELU6 = op(clip, X + 3, 0, 6)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fusewright.ir import Node, Value, constant, dims
+from fusewright.ir import Node, Require, Value, constant, dims
 from fusewright.ir.types import working_type
 from fusewright.ops.composite import Composite, Kept
 from fusewright.ops.convolution import Conv
@@ -42,11 +42,12 @@ def decompose_but_attention(node: Node, composite: Composite) -> Proposal:
 def pad_before_thin_conv(node: Node, conv: Conv) -> Proposal:
     x, weights, *bias = node.inputs
     is_depthwise = conv.groups > 1 and weights.shape[1] == 1
-    if conv.channels_last or is_depthwise or not dims.provably_le(weights.shape[1], FEW_CHANNELS):
+    if is_depthwise or not dims.provably_le(weights.shape[1], FEW_CHANNELS):
         return None
-    before, after = zip(
-        (0, 0), (0, 0), *(slide.padding(size) for slide, size in zip(conv.slides, x.shape[2:]))
-    )
+    amounts = [
+        slide.padding(size) for slide, size in zip(conv.slides, conv.split_shape(Require(), x.type)[2])
+    ]
+    before, after = (conv.join_shape(0, 0, side) for side in zip(*amounts))
     if set(before + after) == {0}:
         return None
     unpadded = replace(conv, slides=tuple(replace(slide, pads=(0, 0)) for slide in conv.slides))

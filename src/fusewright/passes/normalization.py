@@ -4,8 +4,8 @@ import numpy as np
 
 from fusewright.ir import Value, constant
 from fusewright.ir.types import is_float
-from fusewright.ops.activations import reciprocal
-from fusewright.ops.elementwise import sqrt
+from fusewright.ops.activations import reciprocal, relu
+from fusewright.ops.elementwise import maximum, sqrt
 from fusewright.ops.normalization import LayerNorm
 from fusewright.ops.reduction import Reduce
 from fusewright.rewrite import Pass, Proposal, const, number, op, var
@@ -24,6 +24,22 @@ def layer_norm(x: Value, mean: Reduce, epsilon: float) -> Proposal:
     if mean != Reduce(trailing, "Mean") or not sizes or not is_float(x.dtype):
         return None
     return LayerNorm(mean.axes, epsilon)(x, constant(np.ones(sizes, x.dtype)))
+
+
+MEAN, SQUARES = op(Reduce, X, name="mean"), op(Reduce, CENTRED * CENTRED, name="mean")
+#: Keras corrects the variance by the mean of the centred values, which is zero but for rounding.
+EXCESS = SQUARES - op(Reduce, CENTRED, name="mean") * op(Reduce, CENTRED, name="mean")
+VARIANCE = SQUARES | op(maximum, EXCESS, 0) | op(relu, EXCESS)
+GAIN = op(reciprocal, op(sqrt, VARIANCE + number("epsilon"))) * const("scale")
+
+
+@fuse_norms.rule(CENTRED * GAIN | X * GAIN + (const("bias") - MEAN * GAIN))
+def layer_norm_by_gain(
+    x: Value, mean: Reduce, epsilon: float, scale: Value, bias: Value | None = None
+) -> Proposal:
+    """TensorFlow multiplies the scale into the reciprocal of the deviation."""
+    normal = layer_norm(x, mean, epsilon)
+    return (normal * scale + bias if bias else normal * scale) if isinstance(normal, Value) else None
 
 
 @fuse_norms.rule(op(LayerNorm, X, const("scale"), name="norm") * const("factor"))

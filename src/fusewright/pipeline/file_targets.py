@@ -22,7 +22,7 @@ from fusewright.passes.decompose import decompose
 from fusewright.passes.float_weights import dequantize_weights
 from fusewright.passes.layers import as_multi_head, as_rotary_embedding, fuse_layers, fuse_residual_norms
 from fusewright.passes.layout import cancel_transposes
-from fusewright.passes.movement import merge_movement, split_slices
+from fusewright.passes.movement import fuse_repeats, merge_movement, split_slices
 from fusewright.passes.normalization import fuse_norms
 from fusewright.passes.padding import expand_dilations, fold_padding
 from fusewright.passes.products import fuse_gemm, fuse_sequences
@@ -75,11 +75,13 @@ _CLEANED = (simplify, simplify_control, merge_common, own_rules)
 _TIDIED = (
     fuse_sequences,
     merge_branches,
+    fuse_repeats,
+    cancel_transposes,
     merge_movement,
     simplify,
-    fold_padding,
     cancel_transposes,
     simplify,
+    fold_padding,
 )
 _FOLDED = (fold_affine, fold_affine_forward, fold_affine, factor_gates)
 _FINISHED = (simplify, hoist_invariants, simplify_control, merge_common, split_slices)

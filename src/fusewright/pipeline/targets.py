@@ -12,9 +12,11 @@ from fusewright.passes.decompose import expose_layout, inline_imported
 from fusewright.passes.discarded import skip_discarded
 from fusewright.passes.kernels import expose_epilogues, keep_attention, pad_thin_inputs
 from fusewright.passes.layout import channels_last
+from fusewright.passes.movement import fuse_repeats
 from fusewright.passes.normalization import fuse_norms
 from fusewright.passes.quantized import fuse_quantized, keep_quantized, narrow_products, unpack_in_kernel
 from fusewright.passes.requantization import merge_scales, round_in_place
+from fusewright.passes.padding import fold_padding
 from fusewright.passes.simplify import fold_views, simplify, widen_weights
 from fusewright.passes.transformer import explain_attention, fuse_transformer, pack_projections, share_heads
 from fusewright.rewrite import Pass, Rewriter
@@ -50,6 +52,8 @@ CPU = Target(
         unpack_in_kernel,
         widen_weights,
         *_PORTABLE,
+        fold_padding,
+        fuse_repeats,
         pad_thin_inputs,
         expose_layout,
         simplify,
