@@ -41,6 +41,16 @@ def test_errors_that_add_up_faster_than_predicted_are_caught():
     assert 0 < len(outcome.plan) <= 6
 
 
+def test_a_plan_that_was_cut_too_far_grows_again():
+    """Layers 0 and 1 are harmless alone, and ruinous together. They gain least, and so go first."""
+    options = [Option(layer, "i16", 1 + layer) for layer in range(40)]
+
+    def errors(plan, numbers):
+        return [1.0 if {0, 1} <= plan.keys() else 1e-4 * math.sqrt(len(plan))] * len(numbers)
+
+    assert 25 <= len(search(options, errors, 4, 1e-3).plan) < 40
+
+
 def test_a_tolerance_that_nothing_meets_gives_no_plan():
     assert search([Option("a", "i16", 1)], independent({("a", "i16"): 1e-4}), 2, 1e-7).plan == {}
 

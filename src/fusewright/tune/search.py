@@ -20,8 +20,9 @@ Item = TypeVar("Item")
 #: Layers are measured in groups of neighbours where singly would take longer than this.
 SENSITIVITY_SECONDS = 20
 MIN_GROUPS = 8
-#: Each attempt that fails aims lower.
 MAX_ATTEMPTS = 6
+#: As parts of the tolerance: the error that an attempt aims for, and one that is near enough to stop at.
+AIM, NEAR = 0.9, 0.75
 #: How many standard deviations of its logarithm the error of an unseen input may lie above the mean.
 DEVIATIONS = 3
 
@@ -64,23 +65,37 @@ def search(
     useful, everything = [option for option in options if option.gain > 0], range(sample_count)
     if not useful:
         return Outcome({}, 0.0, {})
-    plan = _plan(_best(useful, dict.fromkeys(useful, 0.0), 0))
-    measured = errors(plan, everything)
+    fastest = _best(useful, dict.fromkeys(useful, 0.0), 0)
+    measured = errors(_plan(fastest), everything)
     if expected_error(measured) <= tolerance:
-        return Outcome(plan, max(measured), {})
+        return Outcome(_plan(fastest), max(measured), {})
 
     worst = int(np.argmax(measured))
     squares = _squared_sensitivity(useful, lambda trial: errors(trial, [worst])[0])
     sensitivity = {(option.layer, option.precision): math.sqrt(square) for option, square in squares.items()}
     allowance = (tolerance / expected_error([1.0] * sample_count)) ** 2
+    best, passing, failing, tried = (
+        Outcome({}, 0.0, sensitivity),
+        0.0,
+        math.inf,
+        {frozenset(fastest): measured},
+    )
     for _ in shown(range(MAX_ATTEMPTS), "Trying plans"):
-        if not (chosen := _within(useful, squares, allowance)):
-            break
-        measured = errors(plan := _plan(chosen), everything)
-        if (expected := expected_error(measured)) <= tolerance:
-            return Outcome(plan, max(measured), sensitivity)
-        allowance = sum(map(squares.__getitem__, chosen)) * max(0.9 * tolerance / expected, 0.25) ** 2
-    return Outcome({}, 0.0, sensitivity)
+        chosen = _within(useful, squares, allowance)
+        if chosen and frozenset(chosen) not in tried:
+            tried[frozenset(chosen)] = errors(_plan(chosen), everything)
+        measured = tried.get(frozenset(chosen), [0.0])
+        if (expected := expected_error(measured)) > tolerance:
+            allowance = failing = min(sum(map(squares.__getitem__, chosen)), allowance)
+        else:
+            best, passing = Outcome(_plan(chosen), max(measured), sensitivity), allowance
+            if expected > NEAR * tolerance:
+                break
+        # The aim is just below the tolerance, and between what has passed and what has failed.
+        allowance *= min(max(AIM * tolerance / max(expected, 1e-30), 0.25), 2) ** 2
+        if not passing < allowance < failing:
+            allowance = math.sqrt(passing * failing)
+    return best
 
 
 def _squared_sensitivity(
