@@ -27,7 +27,7 @@ def main(
 ) -> None:
     """Time models (by default, the standard group) in Fusewright, ONNX Runtime and OpenVINO."""
     # Everything is fetched first, so that no export disturbs a timing.
-    paths = {name: catalog.fetch(name) for name in select(names or ["standard"])}
+    paths = {name: catalog.fetch(name) for name in catalog.select(names or ["standard"])}
     comparisons, failures = {}, {}
     for name, path in paths.items():
         try:
@@ -44,17 +44,6 @@ def main(
     elif len(comparisons) > 1:
         print_summary(comparisons)
     raise typer.Exit(1 if failures else 0)
-
-
-def select(names: list[str]) -> list[str]:
-    """The models meant by a list of models and groups."""
-    selected = [model for name in names for model in catalog.GROUPS.get(name, [name])]
-    try:
-        for name in selected:
-            catalog.parse(name)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
-    return list(dict.fromkeys(selected))
 
 
 def geometric_means(comparisons: dict[str, Comparison]) -> dict[str, float]:

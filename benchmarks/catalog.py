@@ -3,13 +3,16 @@
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import typer
+
 from benchmarks import samples
-from benchmarks.sources import CACHE, Source, exported, exported_by_optimum, from_hub, from_wheel, quantized
+from benchmarks.quantizers import dynamically_quantized, quantized, weights_in_blocks
+from benchmarks.sources import CACHE, Source, exported, exported_by_optimum, from_hub, from_wheel
 
 
 @dataclass(frozen=True)
@@ -111,12 +114,17 @@ RESIZABLE = {
 }
 
 GENERATIVE = {
-    "smollm2": Entry(
-        exported_by_optimum(SMOLLM2, "text-generation-with-past"), samples.smollm2_step, (1, 1, 64)
-    ),
+    name: Entry(source, samples.smollm2_step, (1, 1, 64))
+    for name, source in {
+        "smollm2": exported_by_optimum(SMOLLM2, "text-generation-with-past"),
+        "smollm2_int4": weights_in_blocks(lambda: fetch("smollm2"), bits=4),
+        "smollm2_int8": weights_in_blocks(lambda: fetch("smollm2"), bits=8),
+        "smollm2_q8": dynamically_quantized(lambda: fetch("smollm2")),
+    }.items()
 }
 
 MODELS = STANDARD | UNSEEN | WIDER | FRESH | RESIZABLE | GENERATIVE
+FLOATS = [name for name in STANDARD if name not in ("minilm_q8", "resnet50_qdq")]
 GROUPS = {"standard": STANDARD, "unseen": UNSEEN, "wider": WIDER, "fresh": FRESH}
 
 
@@ -135,6 +143,17 @@ def parse(name: str) -> tuple[str, tuple[int, ...]]:
     if not re.fullmatch("x".join(["[0-9]+"] * len(usual)), text):
         raise ValueError(f"Write the sizes of {name} as in {model}:{'x'.join(map(str, usual))}.")
     return model, tuple(map(int, text.split("x")))
+
+
+def select(names: Iterable[str]) -> list[str]:
+    """The models meant by a list of models and groups."""
+    selected = [model for name in names for model in GROUPS.get(name, [name])]
+    try:
+        for name in selected:
+            parse(name)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return list(dict.fromkeys(selected))
 
 
 def fetch(name: str) -> Path:
@@ -156,3 +175,9 @@ def inputs(name: str) -> samples.Inputs:
     """What the model is timed and checked on."""
     model, sizes = parse(name)
     return MODELS[model].inputs(*sizes)
+
+
+def drawn(name: str, count: int) -> list[samples.Inputs]:
+    """Different inputs of that kind."""
+    model, sizes = parse(name)
+    return [MODELS[model].inputs(*sizes, seed=seed) for seed in range(count)]

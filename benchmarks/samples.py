@@ -20,12 +20,12 @@ def image(seed: int = 0) -> Inputs:
     return normal(*IMAGE_SHAPE, seed=seed)
 
 
-def noise(batch: int, height: int, width: int) -> Inputs:
+def noise(batch: int, height: int, width: int, seed: int = 0) -> Inputs:
     """Images of uniform noise in [−1, 1]."""
-    return {"x": np.random.default_rng(0).uniform(-1, 1, (batch, 3, height, width)).astype(np.float32)}
+    return {"x": np.random.default_rng(seed).uniform(-1, 1, (batch, 3, height, width)).astype(np.float32)}
 
 
-def text(batch: int, height: int, width: int) -> Inputs:
+def text(batch: int, height: int, width: int, seed: int = 0) -> Inputs:
     """Images in [−1, 1] of lines of black text on white, each line starting at a different word."""
     line_height = max(1, min(height, LINE_HEIGHT))
     font = ImageFont.load_default(size=max(1, line_height * 2 // 3))
@@ -34,27 +34,27 @@ def text(batch: int, height: int, width: int) -> Inputs:
     for index in range(batch):
         page = Image.new("L", (width, height), color=255)
         for line in range(height // line_height):
-            content = " ".join(words[(index + 3 * line) % len(words) :] + words * 3)
+            content = " ".join(words[(seed + index + 3 * line) % len(words) :] + words * 3)
             middle = (line + 0.5) * line_height
             ImageDraw.Draw(page).text((4, middle), content, fill=0, font=font, anchor="lm")
         pages[index] = np.asarray(page) / 127.5 - 1
     return {"x": pages}
 
 
-def prompt(batch: int, length: int) -> Inputs:
+def prompt(batch: int, length: int, seed: int = 0) -> Inputs:
     """Tokens that are in every model's vocabulary."""
-    return {"input_ids": np.random.default_rng(0).integers(1000, 30000, (batch, length), dtype=np.int64)}
+    return {"input_ids": np.random.default_rng(seed).integers(1000, 30000, (batch, length), dtype=np.int64)}
 
 
-def sentences(batch: int, length: int) -> Inputs:
+def sentences(batch: int, length: int, seed: int = 0) -> Inputs:
     """Sentences for an encoder, whose last sixteenth is padding."""
     mask = np.tile(np.arange(length) < length - length // 16, (batch, 1)).astype(np.int64)
-    return {"input_ids": prompt(batch, length)["input_ids"] * mask, "attention_mask": mask}
+    return {"input_ids": prompt(batch, length, seed)["input_ids"] * mask, "attention_mask": mask}
 
 
-def tokens(batch: int, length: int) -> Inputs:
+def tokens(batch: int, length: int, seed: int = 0) -> Inputs:
     """Sentences for a BERT-like encoder, which also takes segment numbers."""
-    return sentences(batch, length) | {"token_type_ids": np.zeros((batch, length), np.int64)}
+    return sentences(batch, length, seed) | {"token_type_ids": np.zeros((batch, length), np.int64)}
 
 
 def continuation(ids: np.ndarray, past: int) -> Inputs:
@@ -77,14 +77,14 @@ def smollm2_cache(batch: int, past: int) -> Inputs:
     }
 
 
-def smollm2_step(batch: int, length: int, past: int) -> Inputs:
+def smollm2_step(batch: int, length: int, past: int, seed: int = 0) -> Inputs:
     """One call of SmolLM2-135M, on `length` new tokens."""
-    return continuation(prompt(batch, length)["input_ids"], past) | smollm2_cache(batch, past)
+    return continuation(prompt(batch, length, seed)["input_ids"], past) | smollm2_cache(batch, past)
 
 
-def audio_chunk() -> Inputs:
+def audio_chunk(seed: int = 0) -> Inputs:
     """32 ms of sound and 4 ms of context for Silero VAD, with a recurrent state."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     return {
         "input": random.normal(0, 0.1, (1, 576)).astype(np.float32),
         "state": random.normal(0, 0.1, (2, 1, 128)).astype(np.float32),
@@ -92,10 +92,10 @@ def audio_chunk() -> Inputs:
     }
 
 
-def phonemes(length: int) -> Inputs:
+def phonemes(length: int, seed: int = 0) -> Inputs:
     """An utterance for Piper, with both of its noise sources turned off."""
     return {
-        "input": np.random.default_rng(0).integers(14, 120, (1, length), dtype=np.int64),
+        "input": np.random.default_rng(seed).integers(14, 120, (1, length), dtype=np.int64),
         "input_lengths": np.array([length], np.int64),
         "scales": np.array([0, 1, 0], np.float32),
     }
