@@ -1,0 +1,1 @@
+"""Paddle inference models of both generations, read without Paddle."""

@@ -1,0 +1,63 @@
+"""Runs a model in Paddle Inference itself. It needs only NumPy and Paddle, so it runs wherever they do."""
+
+import importlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from fusewright.formats.paddle.files import LENGTHS, model_files
+
+PACKAGE = "paddle"
+
+Array = npt.NDArray[Any]
+
+
+class Session:
+    """With `optimize`, Paddle's graph passes and oneDNN kernels are on."""
+
+    def __init__(self, path: Path, threads: int | None = None, optimize: bool = False) -> None:
+        inference = importlib.import_module("paddle.inference")
+        program, *weights = model_files(Path(path)) or [Path(path)]
+        config = inference.Config(str(program), str(weights[0]) if weights else "")
+        config.disable_gpu()
+        config.disable_glog_info()
+        config.switch_ir_optim(optimize)
+        if optimize:
+            config.enable_mkldnn()
+        elif hasattr(config, "disable_mkldnn"):  # Only since 3.0 is it on by default.
+            config.disable_mkldnn()
+        # These ready a quantized model for TensorRT, but run on any device, and make a CPU's answers wrong.
+        for name in ("delete_quant_dequant_linear_op_pass", "delete_weight_dequant_linear_op_pass"):
+            config.delete_pass(name)
+        if threads:
+            config.set_cpu_math_library_num_threads(threads)
+        self._predictor = inference.create_predictor(config)
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        #: For the offsets of each sequence input, which places of the padded tensor hold its rows.
+        layouts: dict[tuple[int, ...], Array] = {}
+        for name in self._predictor.get_input_names():
+            handle, array = self._predictor.get_input_handle(name), inputs[name]
+            if (lengths := inputs.get(name + LENGTHS)) is None:
+                handle.copy_from_cpu(np.array(array, order="C"))
+                continue
+            offsets = (0, *np.cumsum(lengths).tolist())
+            is_used = np.arange(array.shape[1]) < lengths[:, None]
+            layouts.setdefault(offsets, is_used)
+            handle.copy_from_cpu(array[is_used])
+            handle.set_lod([list(offsets)])
+        self._predictor.run()
+        return {name: self._output(name, layouts) for name in self._predictor.get_output_names()}
+
+    def _output(self, name: str, layouts: Mapping[tuple[int, ...], Array]) -> Array:
+        handle = self._predictor.get_output_handle(name)
+        rows = np.array(handle.copy_to_cpu())
+        is_used = layouts.get(tuple(next(iter(handle.lod()), ())))
+        if is_used is None or len(rows) != is_used.sum():
+            return rows
+        padded = np.zeros((*is_used.shape, *rows.shape[1:]), rows.dtype)
+        padded[is_used] = rows
+        return padded

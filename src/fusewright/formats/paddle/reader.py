@@ -1,0 +1,108 @@
+"""Reads a Paddle inference model into a graph. Declared types of inner values are never believed."""
+
+from pathlib import Path
+
+from fusewright.errors import ModelError, UnsupportedError
+from fusewright.formats.building import Builder, Step
+from fusewright.formats.network import Network
+from fusewright.formats.paddle import operators
+from fusewright.formats.paddle.call import OPERATORS
+from fusewright.formats.paddle.files import LENGTHS, model_files, weights_of
+from fusewright.formats.paddle.flow import assigned_in, operands_of, pruned, results_of
+from fusewright.formats.paddle.lists import Item
+from fusewright.formats.paddle.pdmodel import parse_pdmodel
+from fusewright.formats.paddle.pir import parse_pir
+from fusewright.formats.paddle.program import Block, Program, Variable
+from fusewright.formats.paddle.rows import Rows
+from fusewright.formats.paddle.scope import CONTROL, Scope
+from fusewright.formats.paddle.weights import read_weights
+from fusewright.ir import Value, constant
+from fusewright.ir.types import I64
+from fusewright.ops.recurrent import at_most
+
+operators.register()
+
+
+def read(path: Path) -> Network:
+    """`path` is the model's folder, its program or its weights."""
+    if not (files := model_files(path)):
+        raise ModelError("it is no Paddle model; give a .json or .pdmodel file that paddle.jit.save wrote")
+    program = _parse(files[0])
+    body, needed = pruned(program.body, set())
+    weights = read_weights(weights_of(files[0]), program.weights) if program.weights else {}
+    _check_stateless(program, needed.intersection(weights))
+    builder = Builder("paddle")
+    scope = Scope(builder, program, {name: constant(array, name=name) for name, array in weights.items()}, {})
+    sequences = _read_as_sequences(body)
+    for variable in program.inputs:
+        is_sequence = variable.levels or variable.name in sequences
+        scope.variables[variable.name] = (
+            _sequence_input(scope, variable)
+            if is_sequence
+            else builder.input(variable.name, variable.dtype, variable.shape)
+        )
+    for operation in body.all_operations():
+        if operation.kind not in OPERATORS and operation.kind not in CONTROL:
+            builder.refuse(next(filter(None, results_of(operation)), ""), operation.kind)
+    results = zip(program.output_names, scope.run(body))
+    return builder.network({name: _output(scope, name, item) for name, item in results})
+
+
+def _parse(path: Path) -> Program:
+    try:
+        program = (parse_pir if path.suffix.lower() == ".json" else parse_pdmodel)(path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"{error.strerror}; give the model's folder or one of its files") from None
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        raise ModelError("it is not a Paddle program, or is damaged; copy or export it again") from None
+    if not program.output_names:
+        raise ModelError(
+            "it names no outputs, like the program of a training checkpoint; "
+            "export an inference model with paddle.jit.save or paddle.static.save_inference_model"
+        )
+    return program
+
+
+def _check_stateless(program: Program, read_weights: set[str]) -> None:
+    if state := read_weights.intersection(assigned_in([program.body])):
+        raise UnsupportedError(
+            f"it changes its stored {min(state)!r} on every run; make that an input and an output instead"
+        )
+
+
+def _read_as_sequences(body: Block) -> set[str]:
+    """The variables that operators on sequences read, and their sources. 3.x does not declare them."""
+    found: set[str] = set()
+    for operation in reversed(body.operations):
+        if operator := OPERATORS.get(operation.kind):
+            found.update(operator.sequences_read_by(operation))
+            if operator.is_rowwise and found.intersection(results_of(operation)):
+                found.update(operands_of(operation))
+    return found
+
+
+def _sequence_input(scope: Scope, variable: Variable) -> Value:
+    name, builder = variable.name, scope.builder
+    if variable.levels > 1:
+        raise UnsupportedError(f"its input {name!r} holds nested sequences; export it with one level")
+    padded = builder.input(name, variable.dtype, ["sequences", None, *variable.shape[1:]])
+    lengths, steps = builder.input(name + LENGTHS, I64, ["sequences"]), padded.shape[1]
+
+    def meaning(step: Step) -> list[Value]:
+        rows = Rows(at_most(lengths, steps), steps)
+        # What the caller pads with need not be a valid index.
+        return [rows.packed(rows.masked(padded)), rows.lengths]
+
+    packed, checked = builder.read(name + LENGTHS, "feed", [], [f"{name}.rows", f"{name}.ends"], meaning)
+    scope.rows[packed] = Rows(checked, steps)
+    return packed
+
+
+def _output(scope: Scope, name: str, item: Item) -> Value:
+    if item is None:
+        raise UnsupportedError(f"its output {name!r} is computed only in training; export it without that")
+    if not isinstance(item, Value):
+        raise UnsupportedError(f"its output {name!r} is a list; stack or concatenate it before exporting")
+    if rows := scope.rows.get(item):
+        return scope.builder.read(name, "fetch", [item], [""], lambda _: rows.padded(item))[0]
+    return item
