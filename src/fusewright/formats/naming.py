@@ -28,6 +28,10 @@ class Format:
     def module(self, name: str) -> ModuleType:
         return importlib.import_module(f"{__package__}.{self.name}.{name}")
 
+    def find(self, path: Path) -> "Original | None":
+        files = [file.absolute() for file in self.module("files").model_files(path) or ()]
+        return Original(self, files[0], files) if files else None
+
     @property
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.package) is not None
@@ -55,6 +59,7 @@ _CHECKPOINTS = {
     ".safetensors": f"a checkpoint with weights alone; {_TO_TORCH}",
     **dict.fromkeys((".h5", ".hdf5", ".keras"), f"a Keras checkpoint; {_TO_KERAS}"),
 }
+_NO_MODEL = "the folder holds no ONNX, Paddle, TensorFlow, TFLite or PyTorch model; give one that does"
 #: What exporters add to the name of an ONNX file for that of its weights.
 _ONNX_DATA = (".onnx.data", ".onnx_data")
 
@@ -111,52 +116,46 @@ def unreadable(error: OSError | ValueError) -> ModelError:
 
 
 def _at(path: Path) -> Original | Path:
-    name = path.name.lower()
-    if name.endswith(_ONNX_DATA):
+    if path.name.lower().endswith(_ONNX_DATA):
         return path.with_name(path.name[: -len(".data")])
     if _is_onnx(path):
         return path
-    if original := next(_originals(path), None):
-        return original
-    path.stat()
     _refuse_checkpoint(path)
-    return path
+    return next(filter(None, (format.find(path) for format in _present())), path)
 
 
 def _in_folder(folder: Path) -> Original | Path:
     """An ONNX file beside another format's model is taken to be made from it, and so comes second."""
-    entries = sorted(folder.iterdir())
-    onnx_files = [entry for entry in entries if entry.is_file() and _is_onnx(entry)]
-    try:
-        originals = [found for found in _originals(folder) if found.source.name not in _names(onnx_files)]
-    except ModelError:
-        if not onnx_files:
-            raise
-        originals = []
-    found: Sequence[Original | Path] = originals or onnx_files
-    if len(found) > 1:
-        names = ", ".join(_names([each.source for each in originals] or onnx_files))
+    files = sorted(filter(Path.is_file, folder.iterdir()))
+    originals, complaints = [], []
+    for format in _present():
+        try:
+            originals += filter(None, [format.find(folder)])
+        except ModelError as complaint:
+            # One about a checkpoint must not hide a model. One about several models stands.
+            if any(_is_model(format, file) for file in files):
+                raise
+            complaints.append(complaint)
+    paths = [original.source for original in originals] or list(filter(_is_onnx, files))
+    if len(paths) > 1:
+        names = ", ".join(path.name for path in paths)
         raise ModelError(f"the folder holds several models ({names}); give the path of one")
-    if found:
-        return found[0]
-    for entry in entries:
-        _refuse_checkpoint(entry)
-    raise ModelError(
-        "the folder holds no ONNX, Paddle, TensorFlow, TFLite or PyTorch model; give one that does"
-    )
+    if paths:
+        return originals[0] if originals else paths[0]
+    for file in files:
+        _refuse_checkpoint(file)
+    raise next(iter(complaints), ModelError(_NO_MODEL))
 
 
-def _names(paths: Sequence[Path]) -> list[str]:
-    return [path.name for path in paths]
+def _is_model(format: Format, file: Path) -> bool:
+    try:
+        return format.find(file) is not None
+    except ModelError:
+        return False
 
 
-def _originals(path: Path) -> Iterator[Original]:
-    for format in (
-        each for each in FORMATS if Path(__file__).with_name(each.name).joinpath("reader.py").exists()
-    ):
-        if files := format.module("files").model_files(path):
-            files = [file.absolute() for file in files]
-            yield Original(format, files[0], files)
+def _present() -> list[Format]:
+    return [each for each in FORMATS if Path(__file__).with_name(each.name).joinpath("reader.py").exists()]
 
 
 def _is_onnx(path: Path) -> bool:
@@ -168,5 +167,5 @@ def _is_onnx(path: Path) -> bool:
 
 
 def _refuse_checkpoint(path: Path) -> None:
-    if description := _CHECKPOINTS.get(path.suffix.lower()):
+    if (description := _CHECKPOINTS.get(path.suffix.lower())) and path.is_file():
         raise ModelError(f"{path.name} is not an inference model, but {description}")
