@@ -63,6 +63,8 @@ def test_compile_checks_rules_too():
 # fmt: off
 DIFFERENCES = {
     "behind a saturated output": (ROWS, "a = Abs(x) t = Sub(a, far) y = Sigmoid(t)", "Abs", "Neg"),
+    "behind a reshaped one": (ROWS, "a = Abs(x) t = Sub(a, far) s = Sigmoid(t) y = Flatten<axis=0>(s)",
+        "Abs", "Neg"),
     "for negative values only": (ROWS, "y = Identity(x)", "Identity", "Abs"),
     "for a batch only": (ROWS, "y = Softmax<axis=0>(x)", "Softmax<axis=0>(x)", "Div(x, x)"),
     "in a branch": (f"{ROWS}, int64 k",

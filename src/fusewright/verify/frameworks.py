@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from fusewright.formats.naming import Original, reading
-from fusewright.formats.network import Network
 from fusewright.formats.onnx.reader import read_onnx
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.ir import Array
@@ -18,61 +17,50 @@ from fusewright.verify.reference import HEADROOM, Case, Reference
 from fusewright.verify.sandbox import Sandbox
 from fusewright.verify.verdict import Trial, Verdict
 
+#: A framework sums in an order of its own, and a final sigmoid magnifies that at single elements.
+FLOOR = Distance(error=1e-4, peak=1e-2)
+
 
 def compare_files(first: OnnxFile, second: OnnxFile, samples: Sequence[Sample], shapes: Shapes) -> Verdict:
     with Sandbox() as sandbox:
         with reading(first.path):
             network = read_onnx(first.model, first.path)
-        verdict = reference_for(sandbox, first, network, samples, shapes).judge(second)
+        reference = FrameworkReference(sandbox, first, network, samples, shapes)
+        reference.consult(first.original, of_rewrites=False)
+        verdict = reference.judge(second)
     note = "The second model ran in ONNX Runtime, as Fusewright reads it."
     return replace(verdict, notes=[*verdict.notes, note]) if second.original else verdict
 
 
-def reference_for(
-    sandbox: Sandbox,
-    file: OnnxFile,
-    network: Network,
-    samples: Sequence[Sample],
-    shapes: Shapes,
-    *,
-    is_cut: bool = False,
-) -> Reference:
-    """`is_cut` tells that `file` is only a part of what it was made from."""
-    if not file.original:
-        return Reference(sandbox, file, network, samples, shapes)
-    reference = FrameworkReference(sandbox, file, network, samples, shapes)
-    reference.defer_to(file.original, is_cut=is_cut)
-    return reference
-
-
 class FrameworkReference(Reference):
-    """Wants the outputs of the framework, where that can be asked.
+    """Wants the outputs of the framework, where there is one that can be asked.
 
     Its own file, our translation of the model, still gives the inner values and the effect of rounding.
     """
 
     _original: Original | None = None
 
-    def defer_to(self, original: Original, *, is_cut: bool) -> None:
+    def consult(self, original: Original | None, *, of_rewrites: bool, is_cut: bool = False) -> None:
+        """A judge `of_rewrites` also holds them to the translation, which is the stricter check."""
+        if not original:
+            return
         framework = original.format.framework
         try:
             if is_cut:
                 raise OracleError(f"{framework} cannot run a part of a model.")
-            self._want_answers_of(original)
+            self._stated = dict(self._answers(original))
         except OracleError as obstacle:
             self._notes.append(
                 f"The reference was the model as Fusewright reads it, in ONNX Runtime. {obstacle}"
             )
-        else:
-            self._original, self._oracle = original, framework
-
-    def _want_answers_of(self, original: Original) -> None:
-        #: The framework's outputs for each case that it takes.
-        self._stated = dict(self._answers(original))
-        self._translated = {case: case.want for case in self._stated}
-        self._cases, self._has_spread = list(self._stated), False
-        for case, stated in self._stated.items():
-            case.want = _as_numbers(case.want | stated)
+            return
+        self._original, self._oracle, self._is_of_rewrites = original, framework, of_rewrites
+        self._lacks_spread = bool(original.format.other_kernels)
+        #: Each case that the framework takes, with its outputs in place of the translation's.
+        self._twins = {
+            case: Case(case.feed, _as_numbers(case.want | stated), FLOOR.widened(case.tolerance, 1))
+            for case, stated in self._stated.items()
+        }
 
     def _answers(self, original: Original, other_kernels: bool = False) -> Iterator[tuple[Case, Feed]]:
         """Leaves out the cases that the framework refuses, but raises if those are all."""
@@ -90,23 +78,33 @@ class FrameworkReference(Reference):
             raise refusals[0]
 
     def _trial(self, case: Case, got: Mapping[str, Array], channels_last: Collection[str]) -> Trial | None:
-        return super()._trial(case, _as_numbers(got) if self._original else got, channels_last)
-
-    def _change(self, case: Case, feed: Feed) -> Distance:
-        """From the translation's own answer, so that a wrong reading cannot pass for rounding."""
-        return super()._change(replace(case, want=self._translated[case]) if self._original else case, feed)
+        if not self._original:
+            return super()._trial(case, got, channels_last)
+        if self._is_of_rewrites:
+            super()._trial(case, got, channels_last)
+        twin = self._twins.get(case)
+        return twin and super()._trial(twin, _as_numbers(got), channels_last)
 
     def _nudge(self) -> bool:
-        """First by how far the framework's own kernels are apart, which is far for a quantized model."""
-        if not self._original or not self._original.format.other_kernels or self._has_spread:
+        if not self._original:
             return super()._nudge()
-        self._has_spread = True
+        if self._lacks_spread:
+            self._widen_by_spread(self._original)
+            return True
+        has_nudged = super()._nudge()
+        for case, twin in self._twins.items():
+            twin.tolerance = twin.tolerance.widened(case.tolerance, 1)
+        return has_nudged
+
+    def _widen_by_spread(self, original: Original) -> None:
+        """By how far the framework's own kernels are apart, which is far for a quantized model."""
+        self._lacks_spread = False
         with suppress(OracleError):
-            for case, other in self._answers(self._original, other_kernels=True):
-                with suppress(MismatchError):
-                    spread = distance(_as_numbers(other), _as_numbers(self._stated[case]))
-                    case.tolerance = case.tolerance.widened(spread, HEADROOM)
-        return True
+            for case, other in self._answers(original, other_kernels=True):
+                if twin := self._twins.get(case):
+                    with suppress(MismatchError):
+                        spread = distance(_as_numbers(other), _as_numbers(self._stated[case]))
+                        twin.tolerance = twin.tolerance.widened(spread, HEADROOM)
 
 
 def _as_numbers(outputs: Mapping[str, Array]) -> dict[str, Array]:

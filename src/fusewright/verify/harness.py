@@ -18,6 +18,7 @@ from fusewright.ir.types import UNKNOWN
 BEFORE_SQUASHING, CONDITION = " before its last activation", " takes its first branch"
 
 _SQUASHING = ("Sigmoid", "Softmax")
+_KEEPING_ORDER = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _OTHER_RANDOM = ("Bernoulli", "Multinomial", "Dropout")
 #: A prime, so that the noise does not repeat along any usual axis.
@@ -88,7 +89,7 @@ def _squashed(graph: onnx.GraphProto) -> Iterator[tuple[str, str]]:
     producers = {name: node for node in graph.node for name in node.output}
     for output in graph.output:
         node = producers.get(output.name)
-        while node and node.op_type == "Identity":
+        while node and node.op_type in _KEEPING_ORDER:
             node = producers.get(node.input[0])
         if node and node.op_type in _SQUASHING and not node.domain:
             yield output.name + BEFORE_SQUASHING, node.input[0]

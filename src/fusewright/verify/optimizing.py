@@ -20,7 +20,7 @@ from fusewright.pipeline.exporting import Export, Options
 from fusewright.rewrite.driver import BrokenRule, Edit
 from fusewright.runtime.precision import PrecisionReport
 from fusewright.verify.bisection import first_wrong_edit
-from fusewright.verify.frameworks import reference_for
+from fusewright.verify.frameworks import FrameworkReference
 from fusewright.verify.probes import Sample, Shapes
 from fusewright.verify.reference import LoadCheck, Reference
 from fusewright.verify.sandbox import Sandbox
@@ -89,10 +89,10 @@ def optimize_file(
         export = Export(file, options)
         judge: Reference | LoadCheck | None = LoadCheck(sandbox, export.source) if sandbox else None
         if sandbox and checks.verify:
-            is_cut = bool(options.inputs or options.outputs)
-            judge = reference_for(
-                sandbox, export.source, export.network, checks.samples, checks.test_shapes, is_cut=is_cut
+            judge = reference = FrameworkReference(
+                sandbox, export.source, export.network, checks.samples, checks.test_shapes
             )
+            reference.consult(file.original, of_rewrites=True, is_cut=bool(options.inputs or options.outputs))
 
         def attempt(banned: Sequence[str], edit_count: int | None) -> _Attempt:
             network, rewriter = export.rewritten(banned, edit_count)
@@ -143,9 +143,8 @@ def _culprit(wrong: _Attempt, attempt: Callable[[int], _Attempt]) -> LeftOut:
             edit.rule, " ".join([f"It is wrong at node {edit.node!r}.", *verdicts[edit.number].notes])
         )
     problem = f"Even with no rewrite, the written model fails its check against {verdicts[0].oracle}."
-    raise VerificationError(
-        " ".join([problem, *verdicts[0].notes, "If you chose an opset, try an older one."])
-    )
+    remedy = "If you chose an opset, try an older one. To have the model even so, turn verification off."
+    raise VerificationError(" ".join([problem, *verdicts[0].notes, remedy]))
 
 
 def _size_of(file: OnnxFile) -> int | None:

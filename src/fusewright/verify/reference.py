@@ -174,6 +174,8 @@ class Reference:
 
     def _trial(self, case: Case, got: Mapping[str, Array], channels_last: Collection[str]) -> Trial | None:
         """None if the case cannot tell. Raises `MismatchError` if it tells a difference."""
+        # The change of layout may lie on either side of a last activation.
+        got = {n: x for n, x in got.items() if n not in {name + BEFORE_SQUASHING for name in channels_last}}
         while True:
             try:
                 found = _distance(got, flipped(case.want, channels_last))
@@ -288,4 +290,6 @@ def _distance(got: Mapping[str, Array], want: Mapping[str, Array]) -> Distance:
         if inner not in got or inner not in want:
             got.pop(inner, None)
             want.pop(inner, None)
+        else:  # A reshape may stand on either side of the activation.
+            got[inner], want[inner] = got[inner].ravel(), want[inner].ravel()
     return distance(got, want)
