@@ -11,7 +11,7 @@ from fusewright.errors import InputError
 from fusewright.formats.network import Network
 from fusewright.ir import Graph, Node
 from fusewright.ops.control import If
-from fusewright.pipeline.cuda import HALF_TYPES, CudaBlueprint, Draft, current_device
+from fusewright.pipeline.cuda import CudaBlueprint, Draft, current_device
 from fusewright.pipeline.specialising import Shapes
 from fusewright.runtime.blueprint import Variant
 from fusewright.runtime.inputs import check_names
@@ -20,7 +20,6 @@ from fusewright.tune.file_layers import gains_of
 from fusewright.tune.samples import error_of, output_parts, saturation
 from fusewright.tune.search import Option, search
 
-PRECISIONS = ("f32", *HALF_TYPES, "auto")
 #: As fast as bf16 on a GPU, and eight times as precise.
 _SEARCHED = "f16"
 
