@@ -11,7 +11,7 @@ from torch import nn
 
 import fusewright as fw
 from fusewright.cli import main
-from fusewright.formats.naming import Format
+from fusewright.formats.naming import TORCH, Format
 from fusewright.formats.torch import oracle
 
 X = torch.linspace(-2, 2, 12).view(3, 4)
@@ -75,6 +75,21 @@ def test_a_wrong_reading_is_not_written(program, monkeypatch, tmp_path):
     with pytest.raises(fw.Error, match="fails its check against PyTorch"):
         fw.optimize(program, output=tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_spread_of_a_frameworks_kernels_is_allowed(program, monkeypatch):
+    class Coarse(oracle.Session):
+        def __init__(self, source, threads, optimize, factor=1.001):
+            super().__init__(source)
+            self.factor = factor
+
+        def run(self, inputs):
+            return {name: x * self.factor for name, x in super().run(inputs).items()}
+
+    monkeypatch.setattr(oracle, "Session", Coarse)
+    monkeypatch.setitem(TORCH.other_kernels, "factor", 1.002)
+    trials = fw.optimize(program).report.verdict.trials
+    assert [trial.tolerance for trial in trials] == [pytest.approx(4e-3, rel=0.01)] * 3
 
 
 def test_without_the_framework_the_report_says_what_was_compared(program, monkeypatch):

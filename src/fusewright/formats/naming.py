@@ -51,13 +51,11 @@ FORMATS = (
 )
 
 _TO_TORCH = "load it into its nn.Module, and pass that with example_inputs=, or export it with torch.onnx"
-_TO_KERAS = "load it in Keras, and give the folder that model.export(FOLDER) writes"
 #: Files that hold no inference graph: what each is, and the remedy.
 _CHECKPOINTS = {
     **dict.fromkeys((".pt", ".pth"), f"a PyTorch checkpoint or TorchScript archive; {_TO_TORCH}"),
     ".ckpt": f"a training checkpoint; if it is PyTorch's, {_TO_TORCH}; if TensorFlow's, export a SavedModel",
     ".safetensors": f"a checkpoint with weights alone; {_TO_TORCH}",
-    **dict.fromkeys((".h5", ".hdf5", ".keras"), f"a Keras checkpoint; {_TO_KERAS}"),
 }
 _NO_MODEL = "the folder holds no ONNX, Paddle, TensorFlow, TFLite or PyTorch model; give one that does"
 #: What exporters add to the name of an ONNX file for that of its weights.
@@ -121,14 +119,15 @@ def _at(path: Path) -> Original | Path:
     if _is_onnx(path):
         return path
     _refuse_checkpoint(path)
-    return next(filter(None, (format.find(path) for format in _present())), path)
+    return next(filter(None, (format.find(path) for format in FORMATS)), path)
 
 
 def _in_folder(folder: Path) -> Original | Path:
     """An ONNX file beside another format's model is taken to be made from it, and so comes second."""
     files = sorted(filter(Path.is_file, folder.iterdir()))
-    originals, complaints = [], []
-    for format in _present():
+    originals: list[Original] = []
+    complaints = []
+    for format in FORMATS:
         try:
             originals += filter(None, [format.find(folder)])
         except ModelError as complaint:
@@ -136,7 +135,7 @@ def _in_folder(folder: Path) -> Original | Path:
             if any(_is_model(format, file) for file in files):
                 raise
             complaints.append(complaint)
-    paths = [original.source for original in originals] or list(filter(_is_onnx, files))
+    paths = [original.files[0] for original in originals] or list(filter(_is_onnx, files))
     if len(paths) > 1:
         names = ", ".join(path.name for path in paths)
         raise ModelError(f"the folder holds several models ({names}); give the path of one")
@@ -152,10 +151,6 @@ def _is_model(format: Format, file: Path) -> bool:
         return format.find(file) is not None
     except ModelError:
         return False
-
-
-def _present() -> list[Format]:
-    return [each for each in FORMATS if Path(__file__).with_name(each.name).joinpath("reader.py").exists()]
 
 
 def _is_onnx(path: Path) -> bool:

@@ -83,7 +83,7 @@ class FrameworkReference(Reference):
         if self._is_of_rewrites:
             super()._trial(case, got, channels_last)
         twin = self._twins.get(case)
-        return twin and super()._trial(twin, _as_numbers(got), channels_last)
+        return super()._trial(twin, _as_numbers(got), channels_last) if twin else None
 
     def _nudge(self) -> bool:
         if not self._original:
