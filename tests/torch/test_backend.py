@@ -239,6 +239,17 @@ def test_the_fast_paths_of_transformer_layers(options):
     assert_agrees(compiled(function), function, torch.randn(2, 5, 8), torch.arange(10).view(2, 5) > 7)
 
 
+def test_attention_with_grouped_heads_and_a_hidden_row():
+    def function(query, memory, mask):
+        attend = nn.functional.scaled_dot_product_attention
+        return attend(query, memory, memory, mask, enable_gqa=True), attend(
+            query, query, query, mask, scale=0.2
+        )
+
+    mask = torch.ones(3, 3).tril(-1).bool()
+    assert_agrees(compiled(function), function, torch.randn(2, 4, 3, 8), torch.randn(2, 2, 3, 8), mask)
+
+
 def test_a_mistranslation_is_pointed_out(monkeypatch):
     monkeypatch.setattr(running, "as_tensor", lambda array: torch.from_numpy(array + 1))
     with pytest.warns(UserWarning, match="differs from PyTorch's"):

@@ -129,6 +129,18 @@ def test_the_commands(saved, tmp_path, capsys):
     assert (report["bytes_before"], report["verdict"]["oracle"]) == (saved.stat().st_size, "PyTorch")
 
 
+@pytest.mark.parametrize("is_boolean", [True, False])
+def test_attention_gives_zeros_for_a_row_that_is_wholly_hidden(is_boolean):
+    class Attention(nn.Module):
+        def forward(self, x, mask):
+            return nn.functional.scaled_dot_product_attention(x, x, x, mask)
+
+    visible = torch.ones(3, 3).tril(-1)
+    inputs = {"x": X[None, None], "mask": visible.bool() if is_boolean else visible.log()}
+    got = fw.compile(Attention(), example_inputs=inputs).run({name: x.numpy() for name, x in inputs.items()})
+    np.testing.assert_allclose(got["output"], Attention()(**inputs), atol=1e-6)
+
+
 class Counting(nn.Module):
     def __init__(self):
         super().__init__()

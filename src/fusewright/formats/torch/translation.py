@@ -13,6 +13,7 @@ from torch.export.graph_signature import OutputKind
 from fusewright.errors import UnsupportedError
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.reader import read_onnx
+from fusewright.formats.torch.attention import TRANSLATIONS
 from fusewright.formats.torch.programs import explaining, input_names, output_names
 from fusewright.ir import Array
 
@@ -37,6 +38,7 @@ class Translation:
                 dynamo=True,
                 optimize=False,
                 verbose=False,
+                custom_translation_table=TRANSLATIONS,
                 input_names=input_names(program),
                 output_names=list(filter(None, output_names(program))),
             )
