@@ -105,6 +105,12 @@ CASES = [
     misses("merge_reshapes", "a transpose between", "float[2,6] x",
            "a = Reshape(x, s) b = Transpose(a) y = Reshape(b, s)", s=[3, 4]),
 
+    fires("transpose_matrices_in_place", "the keys of attention", "float[2,3,4,5] x",
+          "a = Reshape(x, s) b = Transpose<perm=[0,2,1]>(a) y = Reshape(b, t)", "Transpose",
+          s=[6, 4, 5], t=[2, 3, 5, 4]),
+    misses("transpose_matrices_in_place", "other matrices", "float[2,3,4,5] x",
+           "a = Reshape(x, s) b = Transpose<perm=[0,2,1]>(a) y = Reshape(b, t)", s=[6, 5, 4], t=[2, 3, 5, 4]),
+
     fires("merge_transposes", "orders that do not commute", "float[3,3,3] x",
           "a = Transpose<perm=[1,0,2]>(x) y = Transpose<perm=[0,2,1]>(a)", "Transpose"),
     fires("merge_transposes", "two reversals", "float[N,3,M] x", "a = Transpose(x) y = Transpose(a)", ""),

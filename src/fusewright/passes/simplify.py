@@ -124,6 +124,19 @@ def merge_reshapes(root: Value, x: Value) -> Proposal:
     return reshape(x, root.shape)
 
 
+@simplify.rule(op(Reshape, op(Transpose, op(Reshape, X).named("stack"), name="turn")))
+def transpose_matrices_in_place(root: Value, x: Value, stack: Value, turn: Transpose) -> Proposal:
+    """PyTorch joins batch and heads to transpose attention's keys, which would take a copy of them."""
+
+    def last_two_swapped(rank: int) -> tuple[int, ...]:
+        return (*range(rank - 2), rank - 1, rank - 2)
+
+    if x.rank < 2 or stack.shape[-2:] != x.shape[-2:] or turn.order != last_two_swapped(stack.rank):
+        return None
+    turned = transpose(x, last_two_swapped(x.rank))
+    return turned if turned.shape == root.shape else None
+
+
 @simplify.rule(op(Transpose, op(Transpose, X, name="first", shared=True), name="second"))
 def merge_transposes(x: Value, first: Transpose, second: Transpose) -> Proposal:
     return transpose(x, permute(first.order, second.order))
