@@ -133,6 +133,10 @@ def optimize(
     from fusewright.verify.optimizing import Checks
 
     source = identified(source, example_inputs, trust)
+    if output and isinstance(source, Original) and Path(output).resolve() in map(Path.resolve, source.files):
+        raise InputError(
+            f"{output} belongs to the source, and the result is ONNX; name a file such as out.onnx"
+        )
     options = Options(
         file_target(target),
         opset=opset,

@@ -52,6 +52,11 @@ def test_which_of_a_folders_files_is_meant(folder):
         meant.unlink()
 
 
+def test_a_source_is_not_overwritten_with_onnx(folder):
+    with pytest.raises(fw.InputError, match="belongs to the source"):
+        fw.optimize(folder / "frozen.pb", output=folder / "frozen.pb")
+
+
 def test_two_formats_are_compared(folder, monkeypatch):
     monkeypatch.setattr(Format, "is_installed", False)
     verdict = fw.compare(folder / "saved_model", folder / "float.tflite")

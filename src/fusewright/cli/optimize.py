@@ -25,7 +25,9 @@ Names = list[str] | None
 
 def optimize(
     source: Annotated[Path, Argument(metavar="IN", help="A model of any format.")],
-    output: Annotated[Path, Argument(metavar="OUT", help="The ONNX file to write. It may be IN.")],
+    output: Annotated[
+        Path, Argument(metavar="OUT", help="The ONNX file to write. It may be IN, if that is ONNX.")
+    ],
     target: Annotated[str, Option(metavar="NAME", help="onnx, onnxruntime or primitives.")] = "onnx",
     opset: Annotated[int | None, Option(metavar="N", help="By default, the source's.")] = None,
     decompose: Annotated[Names, _repeated("--decompose", "OP", "Write this operator as its parts.")] = None,
