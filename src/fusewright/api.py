@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from fusewright.errors import InputError, UnsupportedError
 from fusewright.formats.naming import Original, identified
-from fusewright.runtime.blueprint import Blueprint
+from fusewright.runtime.blueprint import Blueprint, Outline
 from fusewright.runtime.cache.blueprints import CachedModel, Parsed
 from fusewright.runtime.cache.digests import array_digests
 from fusewright.runtime.cache.folder import Folder
@@ -232,8 +232,10 @@ def compile(
     if device == "cuda":
         from fusewright.tune.cuda import cuda_blueprint
 
-        return Engine(cuda_blueprint(load(source)._network, shapes or {}, request), threads, seed)
-    return Engine(blueprint(source, shapes or {}, chosen_isa(), request, threads), threads, seed)
+        outline: Outline = cuda_blueprint(load(source)._network, shapes or {}, request)
+    else:
+        outline = blueprint(source, shapes or {}, chosen_isa(), request, threads)
+    return Engine(outline, threads, seed, next(iter(request.samples), None))
 
 
 def blueprint(

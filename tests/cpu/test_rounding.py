@@ -74,7 +74,7 @@ def test_the_error_is_that_of_rounding_the_operands(isa, seed, rounding):
 
 
 @pytest.mark.parametrize("isa", DOT_ISAS, ids=lambda isa: isa.name)
-@pytest.mark.parametrize(("kernel", "depth"), [((3, 3), 64), ((3, 3), 19), ((7,), 33), ((5, 1), 8)])
+@pytest.mark.parametrize(("kernel", "depth"), [((3, 3), 64), ((3, 3), 19), ((7,), 33), ((5, 1), 12)])
 def test_winograd_in_scaled_integers(isa, kernel, depth):
     conv = Conv(tuple(Slide(size, pads=(size // 2, size // 2)) for size in kernel), True, 1)
     weights, x = constant(normal(45, depth, *kernel)), normal(2, *(23, 14)[: len(kernel)], depth)
@@ -94,7 +94,7 @@ def test_parallel_rows_and_columns_do_not_overflow_scaled_integers(depth):
 
 
 def test_each_row_has_a_scale_of_its_own():
-    x, weights = normal(6, 64) * np.float32([[1e-12], [1e-3], [0], [1], [1e6], [1e17]]), normal(64, 24)
+    x, weights = normal(6, 64) * np.float32([[1e-17], [1e-3], [0], [1], [1e6], [1e17]]), normal(64, 24)
     weights[:, 3] = 0
     got = rounded(lambda x: matmul(x, constant(weights)), x, I16)[0].run(feed([x]))["y0"]
     for row, want in zip(got, x @ weights):

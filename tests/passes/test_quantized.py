@@ -116,7 +116,7 @@ TINY = {"s": 2.0**-7, "z": np.uint8(101), "o": np.uint8(0)}
 ROUNDING = [
     fires("round_without_storing", "a pair", FLOATS,
           "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)",
-          "Div Less Where Min Round Mul", **TINY),
+          "Div Less Where Min Add Sub Mul", **TINY),
     misses("round_without_storing", "another zero point", FLOATS,
            "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, o)", **TINY),
     fires("round_by_addition", "an odd zero point", FLOATS, "y = QuantizeLinear(x, s, z)",

@@ -158,3 +158,34 @@ def test_fused_dynamic_quantization():
     operands = [octets(5, 48), weights, np.float32(0.1), scales, np.uint8(9), octets(20), normal(20)]
     model, inputs = single_node("MatMulIntegerToFloat", operands, domain="com.microsoft", fixed=[1, 3, 5, 6])
     assert_same_as_oracle(model, inputs, {"int8"})
+
+
+def test_the_summed_axis_may_be_dynamic():
+    body = """q, s, z = DynamicQuantizeLinear(x) y = MatMulInteger(q, w, z)
+              v = DequantizeLinear(w, half) y2 = MatMul(x, v)"""
+    model = model_of("float[N,M] x", body, w=octets(48, 20))
+    assert_same_as_oracle(model, {"x": normal(5, 48)}, {"int8", "f32, quantized weights"})
+
+
+@pytest.mark.parametrize(("block", "scales", "zeros"), [(4, 3, 3), (-4, 16, 16), (4, 16, 2), (16, 8, 8)])
+def test_scales_must_fit_their_blocks(block, scales, zeros):
+    body = f"v = DequantizeLinear<axis=0, block_size={block}>(w, s, z) y = MatMul(x, v)"
+    with pytest.raises(fw.ModelError, match="DequantizeLinear"):
+        fw.compile(
+            model_of("float[3,64] x", body, w=octets(64, 24), s=normal(scales, 24), z=octets(zeros, 24))
+        )
+
+
+def test_zero_points_of_blocks_may_be_floats():
+    operands = [normal(3, 64), octets(20, 2, 16), normal(20, 2), normal(20, 2) + 8]
+    attributes = {"K": 64, "N": 20, "bits": 4, "block_size": 32}
+    assert_same_as_oracle(
+        *single_node("MatMulNBits", operands, domain="com.microsoft", fixed=[1, 2, 3], **attributes), {"f32"}
+    )
+
+
+def test_a_pair_gives_no_negative_zero():
+    model = model_of(
+        "float[N] x", "q = QuantizeLinear(x, one, z) y = DequantizeLinear(q, one, z)", z=np.int8(0)
+    )
+    assert not np.signbit(fw.compile(model).run({"x": np.float32([-0.25])})["y"]).any()

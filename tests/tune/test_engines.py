@@ -83,7 +83,9 @@ def test_a_sensitive_layer_stays_in_f32():
 
 
 def test_a_tolerance_that_cannot_be_met_gives_f32_and_says_so():
-    with pytest.warns(UserWarning, match="runs in f32: no narrower plan stays within the tolerance 1e-07"):
+    with pytest.warns(
+        UserWarning, match="runs in f32, .*: no narrower plan stays within the tolerance 1e-07"
+    ):
         engine = auto(tolerance=1e-7)
     assert set(choices(engine).values()) == {"f32"}
     assert error(engine) == 0
@@ -124,6 +126,28 @@ def test_nan_and_infinity_reach_the_output_as_in_f32(value, precision):
 
 def test_data_far_beyond_the_calibrated_range_is_not_clipped():
     assert error(fw.compile(MODEL, precision="int8", samples=SAMPLES), inputs={"x": UNSEEN["x"] * 10}) == 0
+
+
+def test_data_on_the_other_side_of_a_one_sided_range_is_not_clipped():
+    engine = fw.compile(MODEL, precision="int8", samples=[{"x": np.abs(SAMPLES[0]["x"])}])
+    assert error(engine, inputs={"x": -np.abs(SAMPLES[0]["x"])}) == 0
+
+
+def test_data_that_never_varies_gives_no_range():
+    with pytest.warns(UserWarning, match="for 2, the samples gave no range"):
+        fw.compile(MODEL, precision="int8", samples=[{"x": np.zeros((4, WIDTH), np.float32)}])
+
+
+def test_a_sum_too_long_for_32_bits_is_not_in_int8():
+    model = model_of("float[3,70000] x", "y = MatMul(x, w)", w=np.ones((70000, 8), np.float32))
+    with pytest.warns(UserWarning, match="no layer is narrowed"):
+        fw.compile(model, precision="int8", samples=[{"x": normal(3, 70000)}])
+
+
+def test_the_report_is_for_inputs_like_the_samples():
+    model = model_of(f"{ROWS}, float one", "t = Mul(x, one) y = MatMul(t, v)", **WEIGHTS)
+    engine = auto(model, samples=[sample | {"one": np.float32(2)} for sample in SAMPLES])
+    assert set(choices(engine).values()) == {"i16"}
 
 
 def test_random_numbers_are_the_same_in_every_trial():

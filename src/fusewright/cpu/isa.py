@@ -144,7 +144,8 @@ def _vnni(base: Isa, feature: str) -> Isa:
         Dot(I16, I16, f"llvm.x86.avx512.vpdpwssd.{bits}"),
         Dot(U8, I8, f"llvm.x86.avx512.vpdpbusd.{bits}"),
     )
-    return _extended(base, f"{base.name}_vnni", feature, i16=i16, int8=int8)
+    # Unless it is told that `vpdpwssd` is fast, LLVM splits it in two, and the tile spills.
+    return _extended(base, f"{base.name}_vnni", f"{feature},+fast-dpwssd", i16=i16, int8=int8)
 
 
 AVX2_VNNI, AVX512_VNNI = _vnni(AVX2, "+avxvnni"), _vnni(AVX512, "+avx512vnni")

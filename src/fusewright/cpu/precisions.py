@@ -15,6 +15,7 @@ from fusewright.ir.types import F32, I64
 from fusewright.lowering.memory import View
 from fusewright.lowering.region import Contraction, Region
 from fusewright.lowering.schedule import Branch, Read, Schedule, Step, flattened, rewritten
+from fusewright.ops.quantized_products import MAX_BYTE_DEPTH
 
 #: By the name of the layer.
 Plan: TypeAlias = Mapping[str, Rounding]
@@ -44,7 +45,12 @@ def relative_times(
         if (layer := layer_of(step)) is not None:
             assert isinstance(step, Region) and isinstance(step.core, Contraction)
             is_finite = np.isfinite(weights_in_order(step.core).constant).all()
-            regions = {each: _rounded(step, each) for each in roundings if is_finite}
+            fitting = (
+                r
+                for r in roundings
+                if r.precision != "int8" or dims.provably_le(step.core.depth, MAX_BYTE_DEPTH)
+            )
+            regions = {each: _rounded(step, each) for each in fitting if is_finite}
             possible = (
                 r for r, region in regions.items() if not r.winograd or choose_winograd(region, options)
             )

@@ -76,7 +76,8 @@ def _plain(op: Op, operands: Sequence[Value], domain: Shape, memory: Memory) -> 
         replace_at(right.strides, b.rank - 2, *rows),
         right.offset,
     )
-    taps = Taps(a.shape[-1], left.strides[-1], right.strides[-2])
+    depth = a.shape[-1] if b.array is None else b.shape[-2]  # Equal, but stored weights tell the number.
+    taps = Taps(depth, left.strides[-1], right.strides[-2])
     return Contraction(a.dtype, data.expanded(domain), weights.expanded(domain), (taps,))
 
 

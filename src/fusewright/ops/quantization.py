@@ -6,13 +6,17 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 
-from fusewright.ir import DType, Permutation, Value, constant
+from fusewright.ir import DType, Permutation, Require, TensorType, Value, constant, dims
 from fusewright.ir.types import F32, I32, is_integer, value_range
 from fusewright.ops.arrays import take
 from fusewright.ops.composite import Composite
 from fusewright.ops.elementwise import cast, minimum, round_even, where
+from fusewright.ops.movement import replace_at
 from fusewright.ops.normalization import widened
 from fusewright.ops.sizes import Iota
+
+#: Added to a float of less than 2²², it leaves the nearest integer in the low bits.
+ROUNDER = 1.5 * (1 << 23)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,19 @@ class Scaled(Composite):
 
     to: DType
     blocks: Blocks | None = None
+
+    def infer(self, require: Require, x: TensorType, *parameters: TensorType) -> TensorType:
+        shape = x.shape
+        if self.blocks:
+            axis, size = self.blocks.axis, self.blocks.size
+            require.that(size > 0, "a positive block size")
+            shape = replace_at(shape, axis, dims.ceildiv(shape[axis], size))
+        for parameter in parameters:
+            require.broadcasts_to(parameter.shape, shape)
+            if self.blocks and parameter.size != 1:
+                require.that(parameter.rank == x.rank, "scales and zero points of the tensor's rank")
+                require.equal(parameter.shape[axis], shape[axis])
+        return TensorType(self.to, x.shape)
 
     def permuted(self, order: Permutation) -> Self:
         return replace(self, blocks=self.blocks and Blocks(order.index(self.blocks.axis), self.blocks.size))

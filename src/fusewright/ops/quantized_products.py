@@ -10,6 +10,9 @@ from fusewright.ops.elementwise import cast
 from fusewright.ops.matmul import MatMul, matmul
 from fusewright.ops.quantization import Blocks, Dequantize, centred
 
+#: A sum of this many products of bytes, less their zero points, fits 32 bits.
+MAX_BYTE_DEPTH = (1 << 31) // 255**2
+
 
 @dataclass(frozen=True)
 class Centre(Composite):

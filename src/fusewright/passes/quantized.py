@@ -16,7 +16,7 @@ from fusewright.ops.movement import Expand, Reshape, Slice, Transpose, along, re
 from fusewright.ops.padding import Pad
 from fusewright.ops.pooling import Pool
 from fusewright.ops.quantization import Dequantize, Quantize
-from fusewright.ops.quantized_products import DequantizingMatMul, IntegerProduct, centre
+from fusewright.ops.quantized_products import MAX_BYTE_DEPTH, DequantizingMatMul, IntegerProduct, centre
 from fusewright.rewrite import Pass, Proposal, const, op, var
 
 keep_quantized = Pass("keep_quantized", "Moves, pools and gathers integers, and dequantizes them afterwards.")
@@ -24,8 +24,6 @@ fuse_quantized = Pass("fuse_quantized", "Computes a product of two dequantized o
 narrow_products = Pass("narrow_products", "Lets a product of integers read them in 8 bits.")
 unpack_in_kernel = Pass("unpack_in_kernel", "Leaves the quantized weights of a float matrix product narrow.")
 
-#: A sum of this many products of bytes fits 32 bits.
-MAX_DEPTH = (1 << 31) // 255**2
 #: f32 holds every integer up to this.
 EXACT_IN_F32 = 1 << 24
 
@@ -143,7 +141,7 @@ def _has_integer_form(node: Node, column_axis: int, depth: int) -> bool:
     by_column = (
         steps.type.size in (1, with_rank(steps, weights.rank).shape[column_axis]) and not stored.op.blocks
     )
-    are_bytes = _is_byte(x) and _is_byte(weights) and 0 < depth <= MAX_DEPTH
+    are_bytes = _is_byte(x) and _is_byte(weights) and 0 < depth <= MAX_BYTE_DEPTH
     return by_column and are_bytes and _is_uniform(scale, zero) and data.dtype == F32
 
 

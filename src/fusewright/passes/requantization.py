@@ -8,7 +8,7 @@ from fusewright.ir import Value, constant
 from fusewright.ir.types import F32, F64, I32, value_range
 from fusewright.ops.activations import clip, relu
 from fusewright.ops.elementwise import BitCast, Cast, add, cast, mul, round_even, sub
-from fusewright.ops.quantization import Dequantize, Quantize, saturated
+from fusewright.ops.quantization import ROUNDER, Dequantize, Quantize, saturated
 from fusewright.rewrite import Pass, Proposal, number, op, var
 
 merge_scales = Pass("merge_scales", "Folds the scale of a Quantize into those of the integers that it sums.")
@@ -16,8 +16,8 @@ round_in_place = Pass(
     "round_in_place", "Rounds and saturates in floats, with no conversion that has to check."
 )
 
-#: Added to a float of less than 2²², it leaves the nearest integer in the low bits.
-ROUNDER = 1.5 * (1 << 23)
+#: Times any 32-bit integer, a factor below this is still finite.
+MAX_FACTOR = 2.0**60
 #: Bounds the search from a Quantize back to the integers.
 MAX_DEPTH = 6
 
@@ -44,7 +44,7 @@ def _divided(x: Value, step: float, depth: int = MAX_DEPTH) -> Value | None:
     if x.array is not None:
         with np.errstate(all="ignore"):
             quotient = (x.array.astype(F64) / step).astype(x.dtype)
-        return constant(quotient) if np.array_equal(np.isfinite(quotient), np.isfinite(x.array)) else None
+        return constant(quotient) if (np.abs(quotient[np.isfinite(x.array)]) < MAX_FACTOR).all() else None
     if isinstance(x.op, Dequantize):
         integers, scale, zero = x.operands
         divided = _divided(scale, step) if scale.array is not None and scale.dtype == F32 else None
@@ -75,7 +75,7 @@ def round_without_storing(
     if not _is_short(quantize, scale) or dequantize != Dequantize(F32) or zero.scalar != offset:
         return None
     low, high = value_range(quantize.to)
-    return round_even(saturated(x / scale, low - offset, high - offset)) * cast(new_scale, F32)
+    return (saturated(x / scale, low - offset, high - offset) + ROUNDER - ROUNDER) * cast(new_scale, F32)
 
 
 @round_in_place.rule(QUANTIZED.where(lambda root: not _is_undone_at_once(root)))

@@ -14,9 +14,9 @@ from fusewright.passes.kernels import expose_epilogues, keep_attention, pad_thin
 from fusewright.passes.layout import channels_last
 from fusewright.passes.movement import fuse_repeats
 from fusewright.passes.normalization import fuse_norms
+from fusewright.passes.padding import fold_padding
 from fusewright.passes.quantized import fuse_quantized, keep_quantized, narrow_products, unpack_in_kernel
 from fusewright.passes.requantization import merge_scales, round_in_place
-from fusewright.passes.padding import fold_padding
 from fusewright.passes.simplify import fold_views, simplify, widen_weights
 from fusewright.passes.transformer import explain_attention, fuse_transformer, pack_projections, share_heads
 from fusewright.rewrite import Pass, Rewriter

@@ -27,7 +27,14 @@ MAX_VARIANTS = 32
 class Engine:
     """A compiled model. It holds no state between calls, and may be called from several threads at once."""
 
-    def __init__(self, blueprint: Outline, threads: int | None = None, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        blueprint: Outline,
+        threads: int | None = None,
+        seed: int | None = None,
+        first: Mapping[str, Any] | None = None,
+    ) -> None:
+        """With the inputs `first`, the program that they need is the one that is compiled at once."""
         self.inputs, self.outputs, self.threads = (
             blueprint.inputs,
             blueprint.outputs,
@@ -39,7 +46,10 @@ class Engine:
         self._names = {spec.name for spec in self.inputs}
         self._variants: dict[Hashable, Runnable] = {}
         self._building = threading.Lock()
-        self._usual = None if blueprint.decisive else self._variant({}, ())
+        is_usual = not blueprint.decisive and blueprint.optional.isdisjoint(first or ())
+        self._usual = self._variant({}, ()) if is_usual else None
+        if first and not is_usual:
+            self._executable(first)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Returns a fresh array for each output, by name, in the model's order."""
@@ -120,7 +130,7 @@ class Engine:
                 if (executable := self._variants.get(variant.key)) is None:
                     executable = self._blueprint.load(variant, self.threads, self._seeded)
                     if refusal := executable.program.precision.refusal:
-                        warnings.warn(f"The model runs in f32: {refusal}.", stacklevel=2)
+                        warnings.warn(f"The model runs in f32, or as it is stored: {refusal}.", stacklevel=2)
                     kept = [*self._variants.items(), (variant.key, executable)][-MAX_VARIANTS:]
                     self._variants = dict(kept)
         return executable

@@ -63,10 +63,13 @@ class _Chooser:
     def choose(self) -> tuple[Plan, PrecisionReport]:
         name = self._request.name
         if self._request.samples and not self._samples:
+            self._reasons = dict.fromkeys(self._layers, "no sample runs it")
             return self._refused("no sample has the structure that these inputs give the model")
         choices = self._calibrated(self._choices())
         if not choices:
-            return self._refused(f"no layer that may be narrowed is faster for it on {self._isa.name}")
+            reasons = Counter(self._reasons.values()).most_common()
+            listed = "; ".join(f"for {count}, {reason}" for reason, count in reasons)
+            return self._refused(f"no layer is narrowed on {self._isa.name} ({listed or 'none is in f32'})")
         if name == "auto":
             return self._search(choices)
         plan, error = dict(choices), None
@@ -87,8 +90,9 @@ class _Chooser:
             self._reasons[layer] = kept.get(self._layers[layer], NO_FASTER)
             limit = PROMISING if is_auto else FASTER
             for rounding, time in times.items() if self._layers[layer] not in kept else ():
-                # Where the processor has them, bf16 may beat scaled integers by more than estimates tell.
-                if time < limit or (is_auto and rounding.precision == "bf16" in self._isa.dots and time < 1):
+                # An instruction for bf16 spares the scaling, which may gain more than the estimate tells.
+                is_native = is_auto and rounding.precision == "bf16" and "bf16" in self._isa.dots
+                if time < (max(limit, 1) if is_native else limit):
                     choices[layer, rounding], limit = None, time * WORTH_ITS_ERROR
         return list(choices)
 
@@ -104,7 +108,7 @@ class _Chooser:
         for layer, rounding in choices:
             if rounding.precision != "int8":
                 calibrated.append((layer, rounding))
-            elif np.isfinite(ends := found.get(data[layer], (np.nan, np.nan))).all():
+            elif np.isfinite(ends := found.get(data[layer], (0, 0))).all() and ends[0] < ends[1]:
                 calibrated.append((layer, replace(rounding, low=float(ends[0]), high=float(ends[1]))))
             else:
                 self._reasons[layer] = "the samples gave no range for its data"

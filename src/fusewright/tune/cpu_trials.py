@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,8 @@ class Trials:
 
     def _profile(self, chosen: Collection[Choice], label: str, repeat: int) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
-        with _ordinary_numbers():
+        # The errors of int8 layers may add up to take a later one out of its range.
+        with suppress(NotFinite) if label == "int8" else _ordinary_numbers():
             for each in self._executable.profile(self._inputs(chosen, self._samples[0]), repeat):
                 if each.step.precision == label:
                     totals[each.step.layer] += each.seconds

@@ -9,6 +9,7 @@ from fusewright.cpu.kernels.kernel import odd_lines
 from fusewright.cpu.kernels.narrowing import Narrowing, ScaledShort
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, fma, minimum
 from fusewright.cpu.lang.dot import word_type
+from fusewright.cpu.lang.memory import stored_type
 from fusewright.ir import Dim, dims
 from fusewright.ir.types import F32, I32
 
@@ -56,7 +57,8 @@ class NarrowRows:
             with k.loop(0, minimum(count - start, self._width), runs=True) as row:
                 factors[row] = self._squares(source, start + row)
             for target, values in zip(
-                (factors, self._scales + first + start), narrowing.row_scales(factors.load(lanes))
+                (factors, self._scales + first + start),
+                narrowing.row_scales(factors.load(lanes), self._depth),
             ):
                 target.store(values, lanes)
             with k.loop(0, minimum(count - start, self._width), runs=True) as row:
@@ -78,7 +80,7 @@ class NarrowRows:
         if self._depth % self._dot.count:
             words[self.steps - 1] = 0
         with source.runs(row) as (run, number):
-            target = words.to(self._dot.data) + number * source.length
+            target = words.to(stored_type(self._dot.data)) + number * source.length
             for pieces in self._pieces(source, run, 2 * self._width if _is_dense(source) else 1, 2):
                 for start, x in pieces:
                     (target + start).store(self._narrowing.data(x, factor), Lanes(x.lanes))

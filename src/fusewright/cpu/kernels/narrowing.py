@@ -9,15 +9,16 @@ import numpy as np
 from fusewright.cpu.isa import Dot, Isa
 from fusewright.cpu.kernels.kernel import Kernel
 from fusewright.cpu.lang import Val, fma, maximum, minimum
+from fusewright.cpu.lang.dot import as_bfloat
 from fusewright.ir import Array, DType
 from fusewright.ir.types import BF16, F32, I8, I16, I32, value_range
 from fusewright.lowering.region import Contraction, IntegerContraction
-from fusewright.passes.requantization import ROUNDER
+from fusewright.ops.quantization import ROUNDER
 
 I16_MAX = 32767
-#: The squares of numbers below 1e-19 vanish. With this added, the norm of a row of them is still a bound.
-LEAST_SQUARES = 1e-30
-#: Data this many times beyond its calibrated range is not clipped: the run is repeated in f32.
+#: A column or a range below this cannot be scaled up within f32.
+TINY = 1e-30
+#: Data beyond this many times its calibrated range is not clipped: the run is repeated in f32.
 OUTLIER = 2
 
 
@@ -88,7 +89,7 @@ class Bfloat(Narrowing):
         return _with_columns(matrix.astype(BF16), 1)
 
     def data(self, x: Val, factor: Val | None) -> Val:
-        return x
+        return as_bfloat(self.dot, x)
 
 
 class ScaledShort(Narrowing):
@@ -111,11 +112,11 @@ class ScaledShort(Narrowing):
         unit *= factors[..., None, :]
         return _with_columns(np.rint(unit, out=unit).astype(I16), peaks[..., 0, :] / factors)
 
-    def row_scales(self, squares: Val) -> tuple[Val, Val]:
+    def row_scales(self, squares: Val, depth: int) -> tuple[Val, Val]:
         """The factors for rows with these sums of squares, and their inverses."""
         self.k.repeat_exactly_if((~(squares < np.inf)).any())
-        # Summing the squares in f32 may have lost a little.
-        step = (squares + LEAST_SQUARES).intrinsic("sqrt") * (1.001 / I16_MAX)
+        # Summing the squares has rounded them, and lost those that are subnormal.
+        step = (squares + depth * float(np.finfo(F32).tiny)).intrinsic("sqrt") * (1.001 / I16_MAX)
         return 1 / step, step
 
     def data(self, x: Val, factor: Val | None) -> Val:
@@ -159,7 +160,7 @@ class Calibrated(Narrowing):
     def __init__(self, k: Kernel, dot: Dot, rounding: Rounding) -> None:
         super().__init__(k, dot)
         low, high = min(rounding.low, 0), max(rounding.high, 0)
-        self._step = max((high - low) / 255, LEAST_SQUARES)
+        self._step = max((high - low) / 255, TINY)
         self._zero = round(-low / self._step)
         #: What is stored for 0.
         self._offset = self._zero + int(value_range(dot.data)[0]) if dot.data.itemsize == 1 else 0
@@ -171,23 +172,22 @@ class Calibrated(Narrowing):
 
     @cached_property
     def _constants(self) -> list[Val]:
-        numbers = 1 / self._step, -self._zero, 255 - self._zero, ROUNDER + self._offset
+        numbers = 1 / self._step, self._zero - 128, ROUNDER + 128 - self._zero + self._offset
         return [self.k.number(float(number), F32) for number in numbers]
 
     def data(self, x: Val, factor: Val | None) -> Val:
-        inverse, low, high, rounder = self._constants
-        steps, width = x * inverse, self._peak.value.lanes
+        inverse, middle, rounder = self._constants
+        steps, width = fma(x, inverse, middle), self._peak.value.lanes
         # As integers, magnitudes keep their order, and NaN lies above them all.
         sizes = abs(steps).bits_as(I32).spread(max(steps.lanes, width))
         for first in range(0, sizes.lanes, width):
             self._peak.value = maximum(
                 self._peak.value, sizes.shuffle(sizes, list(range(first, first + width)))
             )
-        return _low_bits(minimum(maximum(steps, low), high) + rounder, self.dot.data)
+        return _low_bits(minimum(maximum(steps, -128.0), 127.0) + rounder, self.dot.data)
 
     def check_data(self) -> None:
-        limit = OUTLIER * max(self._zero, 255 - self._zero)
-        self.k.repeat_exactly_if((~(self._peak.value.bits_as(F32) <= float(limit))).any())
+        self.k.repeat_exactly_if((~(self._peak.value.bits_as(F32) <= OUTLIER * 128.0)).any())
 
     def restored(self, sums: Val, row: Val | None, scale: Val, total: Val) -> Val:
         return (sums - self._offset * total.bits_as(I32) if self._offset else sums).astype(F32) * scale
@@ -214,7 +214,7 @@ def narrowing_for(k: Kernel, core: Contraction) -> Narrowing | None:
 def _peaks(matrix: Array) -> Array:
     """The largest magnitude in each column. That of a column too small to scale counts as 1."""
     peaks = np.maximum(matrix.max(-2, keepdims=True), -matrix.min(-2, keepdims=True))
-    return np.asarray(np.where(peaks < LEAST_SQUARES, F32.type(1), peaks))
+    return np.asarray(np.where(peaks < TINY, F32.type(1), peaks))
 
 
 def _with_columns(numbers: Array, scales: Array | float, dot: Dot | None = None) -> Weights:

@@ -1,7 +1,7 @@
 """Words of narrow numbers, and their dot products."""
 
 from fusewright.cpu.isa import Dot
-from fusewright.cpu.lang.memory import Lanes, Pointer, stored_type, widen
+from fusewright.cpu.lang.memory import Lanes, Pointer, narrow, stored_type, widen
 from fusewright.cpu.lang.values import Val, fma, llvm_type
 from fusewright.ir import DType
 from fusewright.ir.types import BF16, F32, I32, is_float
@@ -47,3 +47,12 @@ def _as_operand(words: Val, dtype: DType) -> tuple[str, Val]:
     vector = f"<{lanes} x bfloat>" if dtype == BF16 else llvm_type(dtype, lanes)
     value = words.derive(f"bitcast {words} to {vector}")
     return f"{vector} {value.text}", value
+
+
+def as_bfloat(dot: Dot, x: Val) -> Val:
+    """Floats as `dot` takes them from memory. A processor that multiplies bf16 also rounds to it."""
+    if not dot.intrinsic:
+        return narrow(x, dot.data)
+    vector, bits = llvm_type(F32, x.lanes).replace("float", "bfloat"), stored_type(BF16)
+    rounded = x.derive(f"fptrunc {x} to {vector}")
+    return rounded.derive(f"bitcast {vector} {rounded.text} to {llvm_type(bits, x.lanes)}", dtype=bits)

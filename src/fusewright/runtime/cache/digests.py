@@ -27,7 +27,10 @@ def digest(value: object) -> str:
 
 def array_digests(arrays: Mapping[str, np.ndarray]) -> list[object]:
     contents = {name: x.tolist() if x.dtype.hasobject else x.tobytes() for name, x in arrays.items()}
-    return [(name, arrays[name].dtype, arrays[name].shape, digest(contents[name])) for name in sorted(arrays)]
+    return [
+        (name, arrays[name].dtype, arrays[name].shape, digest(contents[name]))
+        for name in sorted(arrays, key=str)
+    ]
 
 
 class FileDigests:

@@ -114,14 +114,14 @@ def read_matmul_n_bits(call: Call) -> Value:
     depth, columns, block, bits = call.param("K"), call.param("N"), call.param("block_size"), _bits(call)
     call.require.that(min(depth, columns, block) > 0, "positive sizes")
     blocks = dims.as_number(dims.ceildiv(depth, block))
-    weights = _unpacked(_stored(call[1]).reshape(columns, -1), bits, depth)
-    zero = constant(1 << bits - 1, U8)
-    if given := call.optional(3):
-        if given.dtype != U8:
-            raise UnsupportedError("with zero points that are not integers")
+    weights = constant(_unpacked(_stored(call[1]).reshape(columns, -1), bits, depth).T)
+    zero, given = constant(1 << bits - 1, U8), call.optional(3)
+    if given and given.dtype == U8:
         zero = constant(_unpacked(_stored(given).reshape(columns, -1), bits, blocks).T)
+    elif given:  # Zero points that are floats need not be whole.
+        weights, zero = cast(weights, F32), constant(_stored(given).reshape(columns, blocks).T)
     scale = constant(_stored(call[2]).reshape(columns, blocks).T)
-    matrix = Dequantize(call[0].dtype, Blocks(0, block))(constant(weights.T), scale, zero)
+    matrix = Dequantize(call[0].dtype, Blocks(0, block))(weights, scale, zero)
     return added(matmul(call[0], matrix), call.optional(5))
 
 

@@ -24,7 +24,7 @@ from fusewright.ops.reduction import Reduce
 @reads("QuantizeLinear")
 def read_quantize(call: Call) -> Value:
     zero = call.optional(2) or constant(0, call.dtype("output_dtype", U8))
-    scale = cast(call[1], call.dtype("precision", call[1].dtype))
+    scale = cast(call[1], call.dtype("precision", widened(call[1]).dtype))
     return Quantize(_integers(zero.dtype), _blocks(call))(call[0], _shaped(call, scale), _shaped(call, zero))
 
 
