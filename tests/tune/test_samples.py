@@ -52,6 +52,13 @@ def test_a_wrong_shape_or_nan_is_an_infinite_error():
     assert error_of(*outputs([3]), want) == error_of(*outputs([3, np.nan]), want) == math.inf
 
 
+def test_a_neighbouring_label_is_as_wrong_as_any():
+    got, want = outputs([999, 500, 7, 7], [998, 500, 7, 7], dtype=np.int64)
+    assert error_of(got, want) == 0.25
+    got, want = outputs([201, 200], [200, 200], dtype=np.uint8)
+    assert error_of(got, want) < 0.01
+
+
 def test_hazard_41_lost_scores_show_beside_large_boxes():
     boxes, scores = tensor("boxes", N, 2, 3, 4), tensor("scores", N, 2, 3, 1)
     level = reshape(concat([boxes, scores], 3), (N, 6, 5))

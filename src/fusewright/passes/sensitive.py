@@ -135,17 +135,17 @@ def _nodes(steps: Iterable[Step]) -> set[Node]:
     return {step for step in steps if isinstance(step, Node)}
 
 
-def _counts(dtype: DType) -> bool:
-    """Narrower integers are quantized numbers or pixels."""
+def counts(dtype: DType) -> bool:
+    """Whether it holds indices, labels or sizes. Narrower integers are quantized numbers or pixels."""
     return is_integer(dtype) and dtype.itemsize >= I32.itemsize
 
 
 def _makes_index(step: Step) -> bool:
-    return isinstance(step.op, Cast) and is_float(step.inputs[0].dtype) and _counts(step.op.to)
+    return isinstance(step.op, Cast) and is_float(step.inputs[0].dtype) and counts(step.op.to)
 
 
 def _reads_index(step: Step) -> bool:
-    return isinstance(step.op, Cast) and _counts(step.inputs[0].dtype) and is_float(step.op.to)
+    return isinstance(step.op, Cast) and counts(step.inputs[0].dtype) and is_float(step.op.to)
 
 
 def _reads_mask(step: Step) -> bool:

@@ -12,6 +12,7 @@ from fusewright.ir import Array, Graph, Value, dims
 from fusewright.ir.types import is_float
 from fusewright.ops.elementwise import Cast
 from fusewright.ops.movement import Concat, Reshape, Transpose
+from fusewright.passes.sensitive import counts
 from fusewright.verify.compare import MismatchError, output_error
 
 #: For each output that joins several tensors, the index of each part.
@@ -61,9 +62,13 @@ def _is_distribution(x: Array) -> bool:
 
 
 def error_of(got: Mapping[str, Array], want: Mapping[str, Array], parts: Parts | None = None) -> float:
-    """The error figure of the outputs and their `parts`: infinite where a shape or a NaN differs."""
+    """The error figure of the outputs and their `parts`: infinite where a shape or a NaN differs.
+
+    Label 999 is no nearer to 998 than to 5, so for such an output the share of wrong elements counts too.
+    """
     try:
         errors = [output_error(got, want)]
+        errors += [float(np.mean(got[name] != x)) for name, x in want.items() if counts(x.dtype) and x.size]
         for name, indices in (parts or {}).items():
             # A part that should be zero has no relative error, and counts with the whole.
             pairs = ((got[name][index], want[name][index]) for index in indices)
