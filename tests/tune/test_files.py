@@ -155,6 +155,18 @@ def test_a_branch_that_no_sample_takes_stays_f32():
     assert choices(model) == {"r": "f16", "s": "no sample takes its branch"}
 
 
+def test_a_branch_inside_a_branch_is_not_narrowed_unmeasured():
+    """The samples miss the inner branch that overflows."""
+    body = f"""y = If(outer) <then_branch = a () => (inner) {{ {BRANCHES.replace("y =", "inner =")} }},
+        else_branch = b () => (u) {{ u = Neg(x) }}>  z = MatMul(x, w) y2 = Tanh(z)"""
+    source = dense(body, "float[N, 16] x, bool flag, bool outer", v=np.sign(V) * 3e4)
+    samples = [sample | {"flag": np.array(True), "outer": np.array(True)} for sample in ROWS]
+    model = fw.optimize(source, precision="f16", samples=samples)
+    assert (choices(model)["s"], choices(model)["z"]) == ("no sample is known to take its branch", "f16")
+    other = samples[0] | {"flag": np.array(False)}
+    assert output_error(fw.compile(model).run(other), run(source, other)) < 1e-2
+
+
 @pytest.mark.parametrize("precision", ["f16", "int8"])
 def test_what_decides_a_size_stays_f32(precision):
     body = """a = MatMul(x, w) m = ReduceMax<axes=[1], keepdims=0>(a) c = Less(one, m)

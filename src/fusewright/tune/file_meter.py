@@ -60,8 +60,8 @@ class FileMeter:
         self._parts = output_parts(network.graph)
         #: Why the samples prove nothing, if that is so.
         self.saturation = saturation([_delivered(outputs) for _, outputs in answers]) if samples else None
-        #: The nodes in branches of the main graph that no sample takes.
-        self.unreached = set(_unreached(network.graph, [outputs for _, outputs in answers]))
+        #: The nodes that the samples are not known to run, each with the reason.
+        self.unreached = dict(_unreached(network.graph, [outputs for _, outputs in answers]))
 
     @property
     def sample_count(self) -> int:
@@ -124,9 +124,12 @@ def _compared(outputs: Mapping[str, Array]) -> dict[str, Array]:
     return tensors
 
 
-def _unreached(graph: Graph, answers: Sequence[Mapping[str, Array]]) -> Iterable[Node]:
-    for node in graph.nodes():
-        if isinstance(node.op, If) and (name := node.name + CONDITION) in answers[0]:
-            taken = {bool(outputs[name]) for outputs in answers}
+def _unreached(graph: Graph, answers: Sequence[Mapping[str, Array]]) -> Iterable[tuple[Node, str]]:
+    """Only the conditions of the main graph can be observed."""
+    for node in graph.all_nodes():
+        if isinstance(node.op, If):
+            name = node.name + CONDITION
+            taken = {bool(outputs[name]) for outputs in answers if name in outputs}
+            reason = "no sample takes its branch" if taken else "no sample is known to take its branch"
             for truth, branch in zip((True, False), node.op.graphs):
-                yield from () if truth in taken else branch.all_nodes()
+                yield from ((inner, reason) for inner in branch.all_nodes() if truth not in taken)

@@ -164,10 +164,8 @@ def _narrowed(
         narrowing = quantized_file(network, request.selection, samples)
     else:
         narrowing = mixed_file(network, dtype, request.selection)
-    reasons = {
-        node: reason or ("no sample takes its branch" if meter and node in meter.unreached else "")
-        for node, reason in narrowing.layers.items()
-    }
+    unreached = meter.unreached if meter else {}
+    reasons = {node: reason or unreached.get(node, "") for node, reason in narrowing.layers.items()}
     free = [node for node, reason in reasons.items() if not reason]
     outcome = Outcome(dict.fromkeys(free, name), 0.0, {})
     if meter:
