@@ -142,6 +142,27 @@ def test_hazard_36_a_scan_is_converted():
     assert choices(model) == {"p": "f16"}
 
 
+@pytest.mark.parametrize(
+    ("opset", "step", "options"),
+    [
+        (8, "MatMul(row, w)", {"precision": "f16"}),
+        (17, "MatMul(row, w)", {"precision": "int8"}),
+        (17, "MatMul(row, w)", {"precision": "f16", "allow": ["Scan", "MatMul", "Add", "Cast"]}),
+        (17, "Tanh(row)", {"precision": "f16"}),
+    ],
+)
+def test_a_scan_stays_where_a_loop_is_of_no_use_or_cannot_be_written(opset, step, options):
+    lengths, batch = ('"", ', [1]) if opset == 8 else ("", [])
+    body = f"""a = MatMul(x, v) y, y2 = Scan<num_scan_inputs=1,
+        body = b (float[16] h, float[16] row) => (float[16] next, float[16] p) {{
+        p = {step} next = Add(p, h) }}>({lengths}first, a)"""
+    source = dense(body, f"float{[*batch, 5, 16]} x", opset, first=noise(*batch, 16))
+    source = onnx.shape_inference.infer_shapes(source)
+    model = fw.optimize(source, samples=[{"x": noise(*batch, 5, 16)}], **options)
+    assert (choices(model), model.operators()["Scan"]) == ({"a": options["precision"]}, 1)
+    onnx.checker.check_model(model.to_onnx(), full_check=True)
+
+
 def test_a_recurrent_layer_is_reported_as_f32():
     body = "h = RNN<hidden_size=16>(x, into, around) y = MatMul(h, v)"
     source = dense(body, "float[N, 1, 16] x", into=W[None], around=V[None])

@@ -1,6 +1,7 @@
 """The ways to narrow the layers of a file, and what each layer has to gain."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from fusewright.formats.network import Network
@@ -16,7 +17,7 @@ from fusewright.ops.reduction import Softmax
 from fusewright.passes.decompose import Decomposition
 from fusewright.passes.mixed_precision import MixedPrecision
 from fusewright.passes.quantizing import Quantization, calibrated_values
-from fusewright.passes.selection import Selection
+from fusewright.passes.selection import Selection, gains
 from fusewright.rewrite import Rewriter
 from fusewright.tune.calibration import ranges
 
@@ -24,6 +25,8 @@ from fusewright.tune.calibration import ranges
 HELD_OUT = 4
 #: ONNX does not say in which type these sum.
 _MAY_SUM_NARROW = (Softmax, InstanceNorm, GroupNorm)
+#: Older ones have no loop without a state, and the oldest have no Constant for its condition.
+_OPSET_WITH_FULL_LOOPS = 11
 
 
 class Narrowing(Protocol):
@@ -33,11 +36,14 @@ class Narrowing(Protocol):
     def converted(self, kept: Collection[Node] = ()) -> Graph: ...
 
 
-def with_open_scans(graph: Graph) -> Graph:
-    """A copy in which each Scan is a loop, whose body can be converted."""
-    rewriter = Rewriter(graph.copy())
+def with_open_scans(network: Network) -> Network:
+    """With a loop in place of each Scan, if that lays open any layers and the file may hold it."""
+    if network.opset < _OPSET_WITH_FULL_LOOPS or network.dialect.allowed is not None:
+        return network
+    rewriter = Rewriter(network.graph.copy())
     Decomposition(allow=["Scan"]).run(rewriter)
-    return rewriter.graph
+    before, after = (sum(map(gains, graph.all_nodes())) for graph in (network.graph, rewriter.graph))
+    return replace(network, graph=rewriter.graph) if after > before else network
 
 
 def mixed_file(network: Network, dtype: DType, selection: Selection) -> Narrowing:

@@ -97,7 +97,7 @@ def optimize_to_precision(
     with ExitStack() as cleanup:
         path = cleanup.enter_context(files.staging(output)) if output else None
         network, report = optimize_file(file, options, checks, None)
-        opened = replace(network, graph=with_open_scans(network.graph))
+        opened = network if request.name == "int8" else with_open_scans(network)
         request.selection.check(opened.graph)
         probes = Probes(opened, _flipped_shapes(checks.test_shapes, options.channels_last))
         samples = [_completed(sample, probes, options.channels_last) for sample in checks.samples]
