@@ -135,6 +135,14 @@ def test_hazard_34_a_norm_in_a_file_squares_in_f32(opset):
     assert output_error(fw.compile(model).run(feed), run(source, feed)) < 3e-3
 
 
+def test_sixteen_bit_pixels_are_scaled_before_they_become_f16():
+    source = dense("f = Cast<to=1>(x) m = Div(f, unit) r = Sqrt(m) y = MatMul(r, w)", "uint16[N, 16] x", unit=1e3)
+    model = fw.optimize(source, precision="f16")
+    feed = {"x": np.full((1, 16), 65535, np.uint16)}
+    assert choices(model) == {"y": "f16"}
+    assert output_error(fw.compile(model).run(feed), run(source, feed)) < 3e-3
+
+
 def test_hazard_36_a_scan_is_converted():
     body = """y, y2 = Scan<num_scan_inputs=1, body = b (float[16] h, float[16] row) => (next, p) {
         p = MatMul(row, w) next = Add(p, h) }>(first, x)"""

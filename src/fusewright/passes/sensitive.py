@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from fusewright.ir import Array, DType, Graph, Node, Value, dims
-from fusewright.ir.types import I32, is_float, is_integer
+from fusewright.ir.types import I32, is_float, is_integer, value_range
 from fusewright.ops.activations import HardSigmoid, reciprocal, sigmoid
 from fusewright.ops.control import Loop
 from fusewright.ops.convolution import Convolution
@@ -86,7 +86,7 @@ class Sensitivity:
     def out_of_range(self, dtype: DType) -> set[Step]:
         """The steps whose numbers may not fit `dtype`: squares, sums, epsilons and what is made of them."""
         steps = self._flow.steps
-        misfits = [step for step in steps if not all(fits(array, dtype) for array in _constants(step))]
+        misfits = [step for step in steps if not all(fits(array, dtype) for array in _extremes(step))]
         growing = [step for step in (*filter(_grows, steps), *misfits) if not is_layer(step)]
         return self._flow.visible([*misfits, *self._spread(growing)])
 
@@ -129,6 +129,13 @@ def _floats(values: Iterable[Value]) -> list[Value]:
 def _constants(step: Step) -> Iterator[Array]:
     operands = step.inputs[:ATTENDED] if isinstance(step.op, Attention) else step.inputs
     return (value.array for value in _floats(operands) if value.array is not None)
+
+
+def _extremes(step: Step) -> Iterator[Array]:
+    """Its constants, and the largest pixel that it may turn into a float: f16 ends just short of uint16."""
+    yield from _constants(step)
+    if isinstance(step.op, Cast) and is_float(step.op.to) and is_integer(source := step.inputs[0].dtype):
+        yield np.array(value_range(source), float)
 
 
 def _nodes(steps: Iterable[Step]) -> set[Node]:
