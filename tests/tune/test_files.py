@@ -232,6 +232,15 @@ def test_a_qdq_file_becomes_integer_kernels(tmp_path):
         assert output_error(answer, run(source, unseen)) < 0.1
 
 
+def test_clipping_is_measured_or_said_not_to_be():
+    source, loud = dense("y = MatMul(x, w)"), {"x": ROWS[3]["x"] * 3}
+    (note,) = fw.optimize(source, precision="int8", samples=ROWS[:3]).report.verdict.notes
+    assert "may be clipped" in note
+    assert fw.optimize(source, precision="int8", samples=[*ROWS[:3], loud]).report.precision.refusal
+    unmeasured = fw.optimize(source, precision="int8", samples=[*ROWS[:3], loud], verify=False)
+    assert output_error(run(unmeasured.to_onnx(), loud), run(source, loud)) < 0.03
+
+
 def test_a_quantized_layer_is_not_cast():
     quantized = fw.optimize(dense(), precision="int8", samples=ROWS, narrow=["a"])
     model = fw.optimize(quantized, precision="f16", samples=ROWS)

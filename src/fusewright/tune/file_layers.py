@@ -21,8 +21,6 @@ from fusewright.passes.selection import Selection, gains
 from fusewright.rewrite import Rewriter
 from fusewright.tune.calibration import ranges
 
-#: One sample in this many is kept out of calibration, so that the error includes what clipping does.
-HELD_OUT = 4
 #: ONNX does not say in which type these sum.
 _MAY_SUM_NARROW = (Softmax, InstanceNorm, GroupNorm)
 #: Older ones have no loop without a state, and the oldest have no Constant for its condition.
@@ -70,8 +68,7 @@ def quantized_file(
     network: Network, selection: Selection, samples: Sequence[Mapping[str, Array]]
 ) -> Narrowing:
     values = calibrated_values(network.graph)
-    seen = (sample for number, sample in enumerate(samples, 1) if number % HELD_OUT)
-    return Quantization(network.graph, ranges(network.graph, values, seen, network.defaults), selection)
+    return Quantization(network.graph, ranges(network.graph, values, samples, network.defaults), selection)
 
 
 def gains_of(graph: Graph, layers: Collection[Node]) -> dict[Node, float]:

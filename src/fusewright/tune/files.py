@@ -56,6 +56,8 @@ FORMATS = {
 }
 #: ONNX Runtime has no random operators in later ones.
 _LAST_RANDOM_OPSET = 21
+#: One sample in this many is kept out of calibration, so that the error includes what clipping does.
+HELD_OUT = 4
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def optimize_to_precision(
             size = files.size_on_disk(draft.model, path)
             if not meter and request.name != "bf16":
                 _check_loads(path, file)
-    notes = [*report.verdict.notes, *_caveats(precision, meter, has_samples=bool(samples))]
+    notes = [*report.verdict.notes, *_caveats(precision, meter, len(samples))]
     return network, replace(
         report,
         operators_after=count_operators(draft.model),
@@ -161,7 +163,8 @@ def _narrowed(
     if meter and meter.saturation:
         return None, replace(report, refusal=meter.saturation)
     if dtype == U8:
-        narrowing = quantized_file(network, request.selection, samples)
+        seen = [sample for number, sample in enumerate(samples, 1) if number % HELD_OUT or not meter]
+        narrowing = quantized_file(network, request.selection, seen)
     else:
         narrowing = mixed_file(network, dtype, request.selection)
     unreached = meter.unreached if meter else {}
@@ -210,13 +213,20 @@ def _finite(error: float | None) -> float | None:
     return error if error is not None and np.isfinite(error) else None
 
 
-def _caveats(precision: PrecisionReport, meter: FileMeter | None, *, has_samples: bool) -> list[str]:
+def _caveats(precision: PrecisionReport, meter: FileMeter | None, sample_count: int) -> list[str]:
     notes = [f"A narrower file was given up. {meter.complaint}"] if meter and meter.complaint else []
-    if precision.error is not None and not has_samples:
+    if precision.error is None:
+        return notes
+    if not sample_count:
         notes.append(
             f"The error of {precision.requested} was measured on made-up inputs; --samples gives real ones."
         )
-    if precision.error is not None and precision.requested == "bf16":
+    if precision.requested == "int8" and sample_count < HELD_OUT:
+        notes.append(
+            "The error of int8 was measured on the very samples that set its ranges, and other inputs "
+            f"may be clipped; give {HELD_OUT} or more."
+        )
+    if precision.requested == "bf16":
         notes.append(
             "ONNX Runtime cannot run bf16 on a CPU, so it ran the file as f32 rounded after each node."
         )
