@@ -277,6 +277,9 @@ def test_a_narrow_file_that_does_not_load_is_not_delivered(monkeypatch):
         ({"precision": "int8", "samples": ROWS[0], "verify": False}, "a list of inputs"),
         ({"precision": "int8", "samples": [{"z": 1}], "verify": False}, "no input 'z'"),
         ({"precision": "f16", "keep_f32": ["Matmul"], "verify": False}, "MatMul, Tanh"),
+        ({"precision": "f16", "narrow": ["Tanh"], "verify": False}, "no layer.*MatMul"),
+        ({"precision": "f16", "allow": ["MatMul", "Tanh"]}, "needs Cast, which --allow"),
+        ({"precision": "int8", "samples": ROWS, "decompose": ["QuantizeLinear"]}, "needs QuantizeLinear"),
         ({"precision": "f16", "keep_f32": "MatMul"}, "lists of names"),
     ],
 )

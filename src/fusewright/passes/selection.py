@@ -41,6 +41,11 @@ class Selection:
             raise InputError(
                 f"{unknown[0]!r} is no node of the optimized model, nor one of its operators: {operators}"
             )
+        layers = [node for node in graph.all_nodes() if gains(node)]
+        named = {name for node in layers for name in (node.name, node.op.name)}
+        if others := [name for name in self.allow or () if name not in named]:
+            kinds = ", ".join(sorted({node.op.name for node in layers})) or "none"
+            raise InputError(f"{others[0]!r} is no layer, so it cannot be narrowed; the model's are: {kinds}")
 
 
 def gains(node: Node) -> bool:

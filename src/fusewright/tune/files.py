@@ -47,12 +47,14 @@ class Format(NamedTuple):
     #: The oldest opset that can hold it, and the one to move to if none is chosen.
     oldest_opset: int
     best_opset: int
+    #: What converts to it and back.
+    operators: tuple[str, ...] = ("Cast",)
 
 
 FORMATS = {
     "f16": Format(F16, 1e-2, 0, 0),
     "bf16": Format(BF16, 5e-2, 16, 22),  # Loops take it from 16 on, and convolutions from 22.
-    "int8": Format(U8, 1e-1, 13, 13),  # A scale for each channel
+    "int8": Format(U8, 1e-1, 13, 13, ("QuantizeLinear", "DequantizeLinear")),  # Scales by channel
 }
 #: ONNX Runtime has no random operators in later ones.
 _LAST_RANDOM_OPSET = 21
@@ -95,6 +97,8 @@ def optimize_to_precision(
 ) -> tuple[Network, Report]:
     if request.name not in FORMATS:
         return optimize_file(file, options, checks, output)
+    if barred := [name for name in FORMATS[request.name].operators if not options.dialect.permits(name)]:
+        raise InputError(f"{request.name} needs {' and '.join(barred)}, which --allow or --decompose rules out")
     options = replace(options, opset=_opset(file, options.opset, request.name))
     with ExitStack() as cleanup:
         path = cleanup.enter_context(files.staging(output)) if output else None
