@@ -27,16 +27,6 @@ MODELS = ("minilm", "vit", "ocr_det", "ocr_rec", "ocr_cls")
 SEARCHED, UNSEEN = 8, 4
 
 
-def drawn(name: str, count: int) -> Iterator[samples.Inputs]:
-    """Different inputs of the kind that the model is timed on."""
-    entry = catalog.STANDARD[name]
-    if not entry.sizes:
-        yield from map(samples.image, range(count))
-        return
-    batch = entry.inputs(count, *entry.sizes[1:])
-    yield from ({key: x[row : row + 1] for key, x in batch.items()} for row in range(count))
-
-
 def with_masked_row(inputs: samples.Inputs) -> samples.Inputs:
     doubled = {name: np.concatenate([x, x]) for name, x in inputs.items()}
     doubled["attention_mask"][1] = 0
@@ -53,7 +43,7 @@ def runners(path: Path, precision: str) -> Iterator[Oracle]:
 
 
 def check(name: str, precision: str, tolerance: float | None, path: Path) -> tuple[bool, list[str]]:
-    source, inputs = catalog.fetch(name), list(drawn(name, SEARCHED + UNSEEN))
+    source, inputs = catalog.fetch(name), catalog.drawn(name, SEARCHED + UNSEEN)
     options = {"precision": precision, "tolerance": tolerance, "samples": inputs[:SEARCHED]}
     report = fw.optimize(source, output=path, **options).report
     result, unseen = report.precision, inputs[SEARCHED:]
@@ -79,12 +69,10 @@ def main(
     tolerance: float | None = None,
 ) -> None:
     """Write a narrow file of each model, and check it on other inputs than the search saw."""
-    choices = (*MODELS, *catalog.CLASSIFIERS)
-    if unknown := set(names or ()) - set(choices):
-        raise typer.BadParameter(f"{', '.join(unknown)}. Choose from {', '.join(choices)}.")
+    selected = catalog.select(names or MODELS)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "narrow.onnx")
-        results = {name: check(name, precision, tolerance, path) for name in names or MODELS}
+        results = {name: check(name, precision, tolerance, path) for name in selected}
     headers = [
         "model",
         "verdict",
