@@ -10,6 +10,7 @@ from optimize.support import model_in, op_types, run
 
 import fusewright as fw
 from fusewright.formats.onnx.scopes import all_nodes
+from fusewright.passes import quantizing
 from fusewright.tune import file_meter
 from fusewright.verify.compare import output_error
 from fusewright.verify.oracle import Oracle, import_onnxruntime
@@ -136,7 +137,9 @@ def test_hazard_34_a_norm_in_a_file_squares_in_f32(opset):
 
 
 def test_sixteen_bit_pixels_are_scaled_before_they_become_f16():
-    source = dense("f = Cast<to=1>(x) m = Div(f, unit) r = Sqrt(m) y = MatMul(r, w)", "uint16[N, 16] x", unit=1e3)
+    source = dense(
+        "f = Cast<to=1>(x) m = Div(f, unit) r = Sqrt(m) y = MatMul(r, w)", "uint16[N, 16] x", unit=1e3
+    )
     model = fw.optimize(source, precision="f16")
     feed = {"x": np.full((1, 16), 65535, np.uint16)}
     assert choices(model) == {"y": "f16"}
@@ -245,6 +248,32 @@ def test_a_quantized_layer_is_not_cast():
     quantized = fw.optimize(dense(), precision="int8", samples=ROWS, narrow=["a"])
     model = fw.optimize(quantized, precision="f16", samples=ROWS)
     assert choices(model) == {"a": "it is quantized already", "y": "f16"}
+
+
+def test_a_layer_behind_moved_integers_is_not_cast():
+    body = """q = QuantizeLinear(x, step) d = DequantizeLinear(q, step) t = Transpose<perm=[1,0,2]>(d)
+        y = MatMul(t, w)"""
+    model = fw.optimize(dense(body, "float[N, 3, 16] x", step=0.1), precision="f16", verify=False)
+    assert choices(model) == {"y": "it is quantized already"}
+
+
+def test_a_bias_may_be_a_row():
+    source = dense("y = Gemm(x, w, b)", b=noise(1, 16))
+    model = fw.optimize(source, precision="int8", samples=ROWS)
+    assert choices(model) == {"y": "int8"}
+    assert output_error(fw.compile(model).run(ROWS[0]), run(source, ROWS[0])) < 0.03
+
+
+def test_no_pair_lies_before_a_nested_graph(tmp_path, monkeypatch):
+    """With one there, the runtime's optimizer ends the process."""
+    body = """a = Conv(x, k) t = Transpose<perm=[3,0,1,2]>(a) y2 = Conv(x, k2)
+        y = If(flag) <then_branch = p () => (r) { r = Neg(t) }, else_branch = q () => (s) { s = Tanh(t) }>"""
+    source = model_in(17, "float[N, 3, 8, 8] x, bool flag", body, k=noise(4, 3, 1, 1), k2=noise(5, 3, 1, 1))
+    options = {"precision": "int8", "samples": IMAGES, "verify": False, "output": tmp_path / "out.onnx"}
+    assert choices(fw.optimize(source, **options)) == {"a": "a nested graph reads its result", "y2": "int8"}
+    monkeypatch.setattr(quantizing, "_is_captured", lambda result: False)
+    with pytest.raises(fw.Error, match="--keep-f32"):
+        fw.optimize(source, **options)
 
 
 def test_a_model_that_the_runtime_lacks_is_converted_only_on_request():

@@ -15,7 +15,7 @@ from fusewright.ops.convolution import Conv
 from fusewright.ops.elementwise import add, maximum, mul
 from fusewright.ops.indexing import Gather
 from fusewright.ops.matmul import Gemm, MatMul
-from fusewright.ops.movement import Concat, Reshape, Transpose
+from fusewright.ops.movement import Concat, Movement, Reshape, Transpose
 from fusewright.ops.pooling import Pool
 from fusewright.ops.quantization import dequantize, quantize
 from fusewright.passes import scales
@@ -80,7 +80,7 @@ class Quantization:
         if not (is_maximum or node.op in (add, mul) or isinstance(node.op, Concat)):
             return False
         is_enclosed = all(value in rounded for value in (*node.inputs, _clamped(node.output)))
-        return is_enclosed and not self._selection.excludes(node)
+        return is_enclosed and not self._selection.excludes(node) and not _is_captured(node.output)
 
     def _obstacle(self, node: Node) -> str:
         if reason := self._sensitive.get(node) or (EXCLUDED if self._selection.excludes(node) else ""):
@@ -89,6 +89,8 @@ class Quantization:
             return reason
         if node not in self._outer:
             return "it is in a nested graph, which is not calibrated"
+        if isinstance(node.op, Conv) and _is_captured(node.output):
+            return "a nested graph reads its result"
         if not all(value in self._grids for value in _activations(node)):
             return "the samples give it no range"
         return (
@@ -114,7 +116,9 @@ def _misfit(node: Node) -> str:
     if not all(np.isfinite(value.data).all() for value in stored):
         return "its weights are not finite"
     has_odd_weights = isinstance(node.op, MatMul) and stored[0].rank != 2
-    has_odd_bias = any(bias.shape != node.output.shape[1:2] for bias in stored[1:])
+    has_odd_bias = any(
+        bias.shape[-1:] != node.output.shape[1:2] or bias.data.size != bias.shape[-1] for bias in stored[1:]
+    )
     return "runtimes have no integer kernel for its shapes" if has_odd_weights or has_odd_bias else ""
 
 
@@ -131,6 +135,19 @@ def _clamped(value: Value) -> Value:
         has_stored_bounds = all(bound.array is not None for bound in reader.inputs[1:])
         return reader.output if has_stored_bounds else value
     return value
+
+
+def _is_captured(result: Value) -> bool:
+    """ONNX Runtime carries a pair through moves and pools, and aborts if a nested graph lies behind them."""
+    pending, seen = [_clamped(result)], set()
+    while pending:
+        for reader in pending.pop().readers:
+            if reader.op.nested:
+                return True
+            if reader not in seen and isinstance(reader.op, Movement | Pool):
+                seen.add(reader)
+                pending += reader.outputs
+    return False
 
 
 def _joined_parts(value: Value) -> Iterator[Value]:
@@ -211,11 +228,11 @@ def _parameters(layer: Node, weights: Array, grid: Grid) -> list[Value]:
     is_depthwise = isinstance(op, Conv) and op.groups == len(weights) > 1 == weights.shape[1]
     limit = scales.FULL_WEIGHTS if is_depthwise else scales.PAIRED_WEIGHTS
     steps = scales.weight_scales(
-        weights, axis, limit, scales.least_for_bias(bias[0].data, grid) if bias else 0
+        weights, axis, limit, scales.least_for_bias(bias[0].data.ravel(), grid) if bias else 0
     )
     integers = constant(scales.integer_weights(weights, steps, axis), name=stored.name)
     sums = steps * F32.type(grid.scale)
     return [
         dequantize(integers, steps, axis=axis),
-        *(dequantize(constant(scales.integer_bias(b.data, sums), name=b.name), sums) for b in bias),
+        *(dequantize(constant(scales.integer_bias(b.data.ravel(), sums), name=b.name), sums) for b in bias),
     ]

@@ -7,12 +7,14 @@ from typing import Protocol
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.trial import Spellings
 from fusewright.formats.onnx.versions import signature
-from fusewright.ir import Array, DType, Graph, Node, Op, dims
+from fusewright.ir import Array, DType, Graph, Node, Value, dims
 from fusewright.lowering.estimate import estimator
 from fusewright.ops.convolution import Convolution
 from fusewright.ops.foreign import Imported
 from fusewright.ops.indexing import Gather
+from fusewright.ops.movement import Movement
 from fusewright.ops.normalization import GroupNorm, InstanceNorm
+from fusewright.ops.quantization import Dequantize
 from fusewright.ops.reduction import Softmax
 from fusewright.passes.decompose import Decomposition
 from fusewright.passes.mixed_precision import MixedPrecision
@@ -55,13 +57,16 @@ def mixed_file(network: Network, dtype: DType, selection: Selection) -> Narrowin
 
     mixed = MixedPrecision(network.graph, dtype, selection, supports)
     # A cast would come between the layer and the pairs that make it an integer kernel.
-    quantized = [node for node in mixed.layers if _dequantizes(node.inputs[0].op)]
+    quantized = [node for node in mixed.layers if _is_dequantized(node.inputs[0])]
     mixed.layers.update(dict.fromkeys(quantized, "it is quantized already"))
     return mixed
 
 
-def _dequantizes(op: Op | None) -> bool:
-    return isinstance(op, Imported) and op.name == "DequantizeLinear"
+def _is_dequantized(value: Value) -> bool:
+    while isinstance(value.op, Movement) and value.operands:
+        value = value.operands[0]
+    op = value.op
+    return isinstance(op, Dequantize) or (isinstance(op, Imported) and op.name == "DequantizeLinear")
 
 
 def quantized_file(

@@ -1,7 +1,7 @@
 """Optimizes a model, then narrows those of its layers that the tolerance allows."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -34,10 +34,10 @@ from fusewright.verify.optimizing import (
     optimize_file,
     scratch_file,
 )
+from fusewright.verify.oracle import OracleError
 from fusewright.verify.probes import RECIPES, Feed, Probes
-from fusewright.verify.reference import LoadCheck, flipped
+from fusewright.verify.reference import flipped, load_into
 from fusewright.verify.sandbox import Sandbox
-from fusewright.verify.verdict import Status
 
 
 class Format(NamedTuple):
@@ -98,7 +98,9 @@ def optimize_to_precision(
     if request.name not in FORMATS:
         return optimize_file(file, options, checks, output)
     if barred := [name for name in FORMATS[request.name].operators if not options.dialect.permits(name)]:
-        raise InputError(f"{request.name} needs {' and '.join(barred)}, which --allow or --decompose rules out")
+        raise InputError(
+            f"{request.name} needs {' and '.join(barred)}, which --allow or --decompose rules out"
+        )
     options = replace(options, opset=_opset(file, options.opset, request.name))
     with ExitStack() as cleanup:
         path = cleanup.enter_context(files.staging(output)) if output else None
@@ -130,10 +132,16 @@ def optimize_to_precision(
 
 
 def _check_loads(path: Path, source: OnnxFile) -> None:
+    """With the runtime's optimizations, which users have on, and which treat narrow nodes differently."""
     with Sandbox() as sandbox:
-        verdict = LoadCheck(sandbox, source).judge(path)
-    if verdict.status == Status.DIFFERENT:
-        raise VerificationError(" ".join([*verdict.notes, "Leave that node out with --keep-f32."]))
+        try:
+            load_into(sandbox, path, optimize=True)
+        except OracleError as error:
+            with suppress(OracleError):
+                load_into(sandbox, source, optimize=True)
+                raise VerificationError(
+                    f"{error} Leave out --no-verify, or name layers in --keep-f32."
+                ) from None
 
 
 def _opset(file: OnnxFile, chosen: int | None, name: str) -> int | None:
