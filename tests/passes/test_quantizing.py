@@ -128,7 +128,7 @@ def test_a_table_is_dequantized_after_the_lookup(axis):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("t = Transpose(x) y = MatMul(x, t)", "not stored"),
+        ("t = Transpose(x) y = MatMul(x, t)", "no stored float"),
         ("y = Gemm<alpha=2.0>(x, w)", "no integer kernel"),
         ("y = Gemm(x, w, one)", "its shapes"),
         (BRANCHES, "nested"),

@@ -257,6 +257,11 @@ def test_a_layer_behind_moved_integers_is_not_cast():
     assert choices(model) == {"y": "it is quantized already"}
 
 
+def test_samples_may_come_from_a_generator():
+    model = fw.optimize(dense(), precision="int8", samples=(row for row in ROWS))
+    assert (choices(model), model.report.verdict.notes) == ({"a": "int8", "y": "int8"}, [])
+
+
 def test_a_bias_may_be_a_row():
     source = dense("y = Gemm(x, w, b)", b=noise(1, 16))
     model = fw.optimize(source, precision="int8", samples=ROWS)

@@ -112,7 +112,7 @@ def _misfit(node: Node) -> str:
         case _:
             return "runtimes have no integer kernel for it"
     if any(value.array is None for value in stored):
-        return "its weights are not stored as floats"
+        return "it has no stored float weights"
     if not all(np.isfinite(value.data).all() for value in stored):
         return "its weights are not finite"
     has_odd_weights = isinstance(node.op, MatMul) and stored[0].rank != 2

@@ -102,6 +102,7 @@ def optimize_to_precision(
             f"{request.name} needs {' and '.join(barred)}, which --allow or --decompose rules out"
         )
     options = replace(options, opset=_opset(file, options.opset, request.name))
+    checks = replace(checks, samples=checked_samples(checks.samples))  # They are gone through twice.
     with ExitStack() as cleanup:
         path = cleanup.enter_context(files.staging(output)) if output else None
         network, report = optimize_file(file, options, checks, None)
@@ -160,10 +161,9 @@ def _flipped_shapes(shapes: Mapping[str, Sequence[int]], names: Collection[str])
 
 def _completed(sample: Mapping[str, Any], probes: Probes, channels_last: Collection[str]) -> Feed:
     """Samples fit the source. The inputs that they leave out are made up."""
-    (arrays,) = checked_samples([sample])
-    if missing := probes.missing(arrays):
+    if missing := probes.missing(sample):
         raise InputError(f"a sample lacks {', '.join(map(repr, missing))}")
-    return next(probes.feeds(RECIPES[:1], flipped(arrays, channels_last)))
+    return next(probes.feeds(RECIPES[:1], flipped(sample, channels_last)))
 
 
 def _narrowed(
