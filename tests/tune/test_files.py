@@ -126,6 +126,16 @@ def test_hazard_33_a_file_gives_a_fully_masked_row_its_f32_result(opset, target)
         assert output_error(answer, run(source, hidden)) < 3e-3
 
 
+@pytest.mark.parametrize("options", [{"opset": 23}, {"target": "onnxruntime"}])
+def test_hazard_36_fused_attention_gives_the_type_that_its_readers_expect(options):
+    body = """q = MatMul(x, w) k = Transpose<perm=[0,1,3,2]>(x) s = MatMul(q, k) t = Mul(s, scale)
+        p = Softmax(t) y = MatMul(p, x)"""
+    source, feed = dense(body, "float[N, 2, 6, 16] x", scale=0.25), {"x": noise(1, 2, 6, 16)}
+    model = fw.optimize(source, precision="f16", verify=False, **options)
+    assert any("Attention" in name for name in model.operators())
+    assert output_error(run(model.to_onnx(), feed), run(source, feed)) < 3e-3
+
+
 @pytest.mark.parametrize("opset", [13, 17])
 def test_hazard_34_a_norm_in_a_file_squares_in_f32(opset):
     body = "a = MatMul(x, w) n = LayerNormalization<epsilon=1e-12>(a, gain) y = MatMul(n, v)"

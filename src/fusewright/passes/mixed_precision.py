@@ -95,6 +95,8 @@ class MixedPrecision:
             for position, value in enumerate(node.inputs)
         ]
         narrow = Node(_narrowed(node.op, self._dtype), operands)
+        if any(value.dtype == F32 for value in narrow.outputs):
+            return "its types are fixed"
         return "" if self._supports(narrow) else f"the target lacks it in {self._dtype}"
 
     def _stand_in(self, value: Value) -> Value:
