@@ -133,6 +133,7 @@ def test_hazard_36_fused_attention_gives_the_type_that_its_readers_expect(option
     source, feed = dense(body, "float[N, 2, 6, 16] x", scale=0.25), {"x": noise(1, 2, 6, 16)}
     model = fw.optimize(source, precision="f16", verify=False, **options)
     assert any("Attention" in name for name in model.operators())
+    assert list(choices(model).values()) == ["f16", "f16"]
     assert output_error(run(model.to_onnx(), feed), run(source, feed)) < 3e-3
 
 

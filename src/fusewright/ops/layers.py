@@ -1,10 +1,11 @@
 """Whole layers that some runtimes have one operator for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fusewright.ir import Value
 from fusewright.ops.attention import attend, merge_heads, rotate, split_heads
 from fusewright.ops.composite import Composite
+from fusewright.ops.elementwise import cast
 from fusewright.ops.normalization import LayerNorm
 
 
@@ -20,9 +21,9 @@ class MultiHeadAttention(Composite):
 
     def decompose(self, query: Value, key: Value, value: Value, mask: Value | None = None) -> Value:
         if self.heads is None:
-            return attend(query, key, value, mask, self.scale).output
+            return cast(attend(query, key, value, mask, self.scale).output, query.dtype)
         query, key, value = (split_heads(x, self.heads) for x in (query, key, value))
-        return merge_heads(attend(query, key, value, mask, self.scale).output)
+        return merge_heads(replace(self, heads=None).decompose(query, key, value, mask))
 
 
 @dataclass(frozen=True)
