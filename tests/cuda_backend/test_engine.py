@@ -54,6 +54,12 @@ def test_a_transformer(precision):
     assert [kinds(engine).count(kind) for kind in ("contraction", "attention", "map-reduce")] == [4, 1, 4]
 
 
+def test_every_generator_with_positions_of_64_bits(monkeypatch):
+    monkeypatch.setattr("fusewright.cuda.walk.MAX_NARROW_INDEX", 0)
+    for model, inputs in ((CNN, images(1, 8, 8)), (TRANSFORMER, sentences(1, 5))):
+        assert error_of(fw.compile(model, device="cuda"), model, inputs) < 1e-5
+
+
 def test_auto_meets_its_tolerance_or_stays_in_f32():
     samples = [images(1, 8, 8, seed=seed) for seed in range(2)]
     unseen = images(1, 8, 8, seed=9)
