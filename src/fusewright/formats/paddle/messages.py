@@ -4,8 +4,7 @@ from fusewright.formats.protobuf import Schema
 
 SCHEMA = Schema(
     "paddle",
-    Program={"blocks": (1, "Block*"), "version": (4, "Version")},
-    Version={"number": (1, "int64")},
+    Program={"blocks": (1, "Block*")},
     Block={"variables": (3, "Variable*"), "operations": (4, "Operation*")},
     Variable={"name": (1, "string"), "type": (2, "Type"), "is_stored": (3, "bool")},
     Type={"kind": (1, "int32"), "dense": (3, "Dense")},

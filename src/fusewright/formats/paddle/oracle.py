@@ -21,6 +21,11 @@ class Session:
     def __init__(self, path: Path, threads: int | None = None, optimize: bool = False) -> None:
         inference = importlib.import_module("paddle.inference")
         program, *weights = model_files(Path(path)) or [Path(path)]
+        if program.suffix.lower() == ".json" and b'"1.dequantize_linear"' in program.read_bytes():
+            raise NotImplementedError(
+                "Paddle 3 runs the dequantize_linear of a .json program with the kernel of quantize_linear, "
+                "so its outputs prove nothing"
+            )
         config = inference.Config(str(program), str(weights[0]) if weights else "")
         config.disable_gpu()
         config.disable_glog_info()

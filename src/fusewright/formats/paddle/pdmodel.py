@@ -8,8 +8,6 @@ from fusewright.formats.paddle.messages import SCHEMA
 from fusewright.formats.paddle.program import Block, Operation, Program, Slot, Variable, element_type
 
 _DENSE = 7
-#: The first version whose operators give tensors of rank 0.
-_HAS_SCALARS = 2_005_000
 #: Kinds whose names mean something else in 3.x.
 _RENAMED = {
     "sum": "add_n",
@@ -39,7 +37,7 @@ def parse_pdmodel(data: bytes) -> Program:
         [_variable(each) for each in dense.values() if each.is_stored],
         Block([each for each in operations if each.kind not in ("feed", "fetch")], results=outputs),
         outputs,
-        vectors if 0 < message.version.number < _HAS_SCALARS else (),
+        vectors,
     )
 
 

@@ -70,7 +70,7 @@ class Program:
     #: Its results are the model's outputs.
     body: Block
     output_names: Sequence[str]
-    #: The variables that are vectors of one element where today's operators give a scalar.
+    #: The variables that are declared as vectors of one element. Before 2.5, operators gave no scalars.
     former_scalars: Collection[str] = ()
 
 

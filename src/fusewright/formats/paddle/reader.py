@@ -1,5 +1,6 @@
 """Reads a Paddle inference model into a graph. Declared types of inner values are never believed."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from fusewright.errors import ModelError, UnsupportedError
@@ -16,7 +17,7 @@ from fusewright.formats.paddle.program import Block, Program, Variable
 from fusewright.formats.paddle.rows import Rows
 from fusewright.formats.paddle.scope import CONTROL, Scope
 from fusewright.formats.paddle.weights import read_weights
-from fusewright.ir import Value, constant
+from fusewright.ir import Array, Value, constant
 from fusewright.ir.types import I64
 from fusewright.ops.recurrent import at_most
 
@@ -28,8 +29,11 @@ def read(path: Path) -> Network:
     if not (files := model_files(path)):
         raise ModelError("it is no Paddle model; give a .json or .pdmodel file that paddle.jit.save wrote")
     program = _parse(files[0])
+    return translate(program, read_weights(weights_of(files[0]), program.weights) if program.weights else {})
+
+
+def translate(program: Program, weights: Mapping[str, Array]) -> Network:
     body, needed = pruned(program.body, set())
-    weights = read_weights(weights_of(files[0]), program.weights) if program.weights else {}
     _check_stateless(program, needed.intersection(weights))
     builder = Builder("paddle")
     scope = Scope(builder, program, {name: constant(array, name=name) for name, array in weights.items()}, {})
@@ -63,8 +67,8 @@ def _parse(path: Path) -> Program:
     return program
 
 
-def _check_stateless(program: Program, read_weights: set[str]) -> None:
-    if state := read_weights.intersection(assigned_in([program.body])):
+def _check_stateless(program: Program, stored: set[str]) -> None:
+    if state := stored.intersection(assigned_in([program.body])):
         raise UnsupportedError(
             f"it changes its stored {min(state)!r} on every run; make that an input and an output instead"
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.building import Builder, Step
@@ -13,7 +14,7 @@ from fusewright.formats.paddle.flow import operands_of, results_of
 from fusewright.formats.paddle.lists import Item, rebuilt, tensors_of
 from fusewright.formats.paddle.program import Block, Operation, Program
 from fusewright.formats.paddle.rows import Rows
-from fusewright.ir import Value
+from fusewright.ir import Value, dims
 from fusewright.ir.node import as_sequence
 from fusewright.ir.types import UNKNOWN
 from fusewright.ops.arrays import flat
@@ -89,8 +90,12 @@ class Scope:
         first, *others = sequences
         for other in others:
             step.require.equal(first.steps, other.steps)
-        if not others and result.shape[:1] != (first.count,):
-            raise UnsupportedError("changing the number of rows of sequences")
+        counts = [rows.count for rows in sequences]
+        is_whole = result.shape[:1] in [(count,) for count in (*counts, reduce(dims.broadcast, counts))]
+        # Any other axis that the rows decide would let the padding be seen.
+        steps = frozenset().union(*(dims.symbols_of(rows.steps) for rows in sequences))
+        if not is_whole or any(dims.symbols_of(size) & steps for size in result.shape[1:]):
+            raise UnsupportedError("across the rows of sequences")
         result = reshape(result, (first.count, *result.shape[1:]))
         self.rows[result] = first
         return result
