@@ -53,6 +53,7 @@ def test_optimize_narrows_and_says_what_it_measured(fusewright, wide_model):
     status, out, _ = fusewright("optimize wide.onnx out.onnx --precision f16 --samples samples --keep-f32 a")
     assert status == 0
     assert all(text in out for text in ("it was excluded", "within the tolerance of 1.0e-02"))
+    assert "before any layer was narrowed" in out
     line = "optimize wide.onnx out.onnx --precision int8 --samples samples --narrow y --json"
     layers = json.loads(fusewright(line).out)["precision"]["layers"]
     assert [(layer["name"], layer["precision"]) for layer in layers] == [("a", "f32"), ("y", "int8")]

@@ -115,6 +115,8 @@ def _print_report(report: Report, title: str) -> None:
     print_table(title, ["operator", ">before", ">after"], [*(r for r in rows if r[1] != r[2]), *totals])
     for each in report.left_out:
         print(paragraph(str(each)))
+    if any(layer.precision != "f32" for layer in report.precision.layers):
+        print("The rewrites, before any layer was narrowed:")
     print_verdict(report.verdict)
     if report.precision.requested != "f32":
         print()
