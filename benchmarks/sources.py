@@ -112,11 +112,11 @@ def quantized(original: Callable[[], Path], calibration: Iterable[dict[str, np.n
 
 @functools.cache
 def environment(name: str, *requirements: str) -> Path:
-    """The interpreter of an environment with PyTorch, which is too large to be a dependency of ours."""
+    """The interpreter of an environment with a framework, which is too large to be a dependency of ours."""
     folder = CACHE / name
     python = folder / "bin" / "python"
     if not python.exists():
-        print(f"Installing PyTorch (several GB) into {folder}", file=sys.stderr)
+        print(f"Installing {requirements[0]} (up to several GB) into {folder}", file=sys.stderr)
         venv.create(folder, with_pip=True, symlinks=True)
     pip(python, "install", *requirements)  # also completes an interrupted installation
     return python
