@@ -11,11 +11,12 @@ from fusewright.formats.tensorflow import oracle
 from fusewright.formats.tensorflow.files import SAVED_MODEL, VARIABLES, model_files
 from fusewright.formats.tensorflow.frames import structure
 from fusewright.formats.tensorflow.graphs import Function, Operation, Port, library_of, nodes_of, port_of
-from fusewright.formats.tensorflow.lists import Item
+from fusewright.formats.tensorflow.lists import Item, values_of
 from fusewright.formats.tensorflow.messages import SCHEMA, damaged, dtype_of, shape_of
 from fusewright.formats.tensorflow.translation import Translation
-from fusewright.formats.tensorflow.variables import stored_values
+from fusewright.formats.tensorflow.variables import changed_variables, stored_values
 from fusewright.ir import Array, Value
+from fusewright.ir.types import UNKNOWN
 
 
 def read(path: Path) -> Network:
@@ -38,7 +39,7 @@ def _read_frozen(graph: Any) -> Network:
         )
 
     builder, nodes, ends = Builder("tensorflow"), nodes_of(graph.node), oracle.output_nodes(graph.node)
-    translation, running = Translation(library_of(graph), stored), nodes.behind(end.name for end in ends)
+    translation, running = Translation(library_of(graph), stored, {}), nodes.behind(end.name for end in ends)
     translation.refuse_unknown(builder, running)
     placeholders = {node.name for node in running if node.kind == "Placeholder"}
     given = {}
@@ -62,14 +63,18 @@ def _read_saved(model: Any, folder: Path) -> Network:
     if composite := [name for name, info in (inputs | outputs).items() if not info.name]:
         raise UnsupportedError(f"its tensor {composite[0]!r} is sparse or ragged; export it with dense ones")
     builder, nodes, library = Builder("tensorflow"), nodes_of(meta.graph.node), library_of(meta.graph)
-    translation = Translation(
-        library, stored_values(nodes, library, meta.saver.restore_op, folder / VARIABLES)
-    )
     serving = Function(nodes, *([port_of(info.name) for info in side.values()] for side in (inputs, outputs)))
-    translation.refuse_unknown(builder, nodes.behind(port.node for port in serving.results))
+    running = nodes.behind(port.node for port in serving.results)
+    changed = changed_variables(running, nodes, library)
+    stored = stored_values(nodes, library, meta.saver.restore_op, folder / VARIABLES)
+    translation = Translation(library, stored, changed)
+    translation.refuse_unknown(builder, running)
     operands = [_input(builder, name, info.dtype, shape_of(info.shape)) for name, info in inputs.items()]
     structure(nodes)
-    return _network(builder, dict(zip(outputs, translation.call(serving, builder, operands))))
+    results = translation.call(serving, builder, operands)
+    for assignment in changed if any(value.type == UNKNOWN for value in values_of(results)) else ():
+        builder.refuse(assignment.name, assignment.kind)
+    return _network(builder, dict(zip(outputs, results)))
 
 
 def _signature(signatures: Mapping[str, Any]) -> Any:

@@ -11,20 +11,23 @@ from fusewright.formats.tensorflow.graphs import CALLS, Function, Library, Nodes
 from fusewright.formats.tensorflow.lists import LIST_MEANINGS, Item, values_of
 from fusewright.formats.tensorflow.loops import while_loop
 from fusewright.formats.tensorflow.operators import MEANINGS, Call
-from fusewright.formats.tensorflow.variables import VARIABLES
+from fusewright.formats.tensorflow.variables import VARIABLES, identity_of
 from fusewright.ir import Array, Value, constant
 from fusewright.ir.node import as_sequence
 from fusewright.ir.types import BOOL, UNKNOWN
 from fusewright.ops.elementwise import cast
 
-#: These give their operands. A variable is its stored value, since nothing may assign to it.
+#: These give their operands. A variable is its stored value.
 _PASSING = (
     *("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics"),
     *("EnsureShape", "PlaceholderWithDefault", "ReadVariableOp", "GuaranteeConst"),
 )
 _LOOPS, _BRANCHES = ("While", "StatelessWhile"), ("If", "StatelessIf")
-#: These have no effect on a model that is given valid inputs.
-_IGNORED = ("NoOp", "Assert", "DisableCopyOnRead")
+#: These have no effect on a model that is given valid inputs, as long as no output reads them.
+_IGNORED = (
+    *("NoOp", "Assert", "DisableCopyOnRead"),
+    *("StatelessRandomGetKeyCounter", "StatelessRandomNormalV2", "StatelessRandomUniformV2"),
+)
 _KNOWN = {
     *(*MEANINGS, *LIST_MEANINGS, *_PASSING, *CALLS, *_LOOPS, *_BRANCHES, *DATAFLOW, *_IGNORED, *VARIABLES),
     *("Const", "Placeholder"),
@@ -32,14 +35,16 @@ _KNOWN = {
 
 
 class Translation:
-    def __init__(self, library: Library, stored: Callable[[Operation], Array]) -> None:
-        """`stored` gives the value of a variable."""
-        self._library, self._stored = library, stored
+    def __init__(
+        self, library: Library, stored: Callable[[Operation], Array], changed: Mapping[Operation, str]
+    ) -> None:
+        """`stored` gives the value of a variable. One that is `changed` has none, nor have its readers."""
+        self._library, self._stored, self._changed = library, stored, changed
 
     def refuse_unknown(self, builder: Builder, operations: list[Operation]) -> None:
         """Notes each unknown node, even if only a control input or a call would make TensorFlow run it."""
         for operation in operations + self._library.called_by(operations):
-            if operation.kind not in _KNOWN:
+            if operation.kind not in _KNOWN and operation not in self._changed:
                 builder.refuse(operation.name, operation.kind)
 
     def results(
@@ -64,6 +69,8 @@ class Translation:
     def _read(self, builder: Builder, node: Operation, operands: list[Item]) -> Sequence[Item]:
         if node.kind in _PASSING:
             return operands
+        if node.kind in VARIABLES and identity_of(node) in self._changed.values():
+            return [Value(UNKNOWN)]
         if node.kind in CALLS:
             return self.call(node.attributes["f"], builder, operands)
         if node.kind == "Placeholder":

@@ -1,6 +1,7 @@
 """Finds the stored value of each variable of a SavedModel, by following its restoring nodes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,24 @@ _RESTORING = (
 
 #: The node that a tensor comes from, its port there, and the nodes around it.
 Origin = tuple[Operation, int, Nodes]
+#: The assigning node, the variable's node, and where the value comes from.
+Assignment = tuple[Operation, Operation, Origin]
+
+
+def changed_variables(operations: list[Operation], nodes: Nodes, library: Library) -> dict[Operation, str]:
+    """The variable of each assignment that `operations` make outside of loops and branches.
+
+    Keras advances the seeds of its dropout so, even where no output depends on them.
+    """
+    controls = (each for each in operations + library.called_by(operations) if each.kind not in CALLS)
+    nested = set(library.called_by(controls))
+    found = [(node, variable) for node, variable, _ in _assignments(operations, nodes, library, {})]
+    targets = Counter(node for node, _ in found)
+    return {
+        node: identity_of(variable)
+        for node, variable in found
+        if variable.kind in VARIABLES and node not in nested and targets[node] == 1
+    }
 
 
 def stored_values(
@@ -31,13 +50,13 @@ def stored_values(
         raise UnsupportedError(
             f"it restores its weights with {', '.join(sorted(others))}; export it with plain variables only"
         )
-    keys = dict(_assignments(restoring, nodes, library, {}))
+    keys = dict(_stored_keys(_assignments(restoring, nodes, library, {})))
     bundle = cache(lambda: Bundle(prefix))
 
     def value_of(variable: Operation) -> Array:
-        if _identity(variable) not in keys:
+        if identity_of(variable) not in keys:
             raise UnsupportedError("with no whole stored value")
-        array = bundle()[keys[_identity(variable)]]
+        array = bundle()[keys[identity_of(variable)]]
         declared = variable.attributes["dtype"], variable.attributes["shape"]
         if array.dtype != declared[0] or not _fits(array.shape, declared[1]):
             raise ModelError(
@@ -55,14 +74,14 @@ def _fits(shape: tuple[int, ...], declared: list[int] | None) -> bool:
     return len(shape) == len(declared) and all(wanted in (size, -1) for size, wanted in zip(shape, declared))
 
 
-def _identity(variable: Operation) -> str:
+def identity_of(variable: Operation) -> str:
     return str(variable.attributes.get("shared_name") or variable.name)
 
 
 def _assignments(
     operations: list[Operation], nodes: Nodes, library: Library, arguments: Mapping[str, Origin]
-) -> Iterator[tuple[str, bytes]]:
-    """Each variable that is assigned a whole stored tensor, with that tensor's key."""
+) -> Iterator[Assignment]:
+    """Those among `operations`, and in the functions that they call outright."""
 
     def origin(port: Port) -> Origin:
         chain = in_order(
@@ -76,11 +95,17 @@ def _assignments(
             given = {inner.node: origin(outer) for inner, outer in zip(function.arguments, operation.inputs)}
             yield from _assignments(list(function.nodes.values()), function.nodes, library, given)
         elif operation.kind in _ASSIGNMENTS:
-            (variable, _, _), (source, number, around) = map(origin, operation.inputs)
-            if source.kind == "RestoreV2":
-                keys, slices = (_texts(around[port.node]) for port in source.inputs[1:])
-                if not any(slices[number : number + 1]):
-                    yield _identity(variable), keys[number]
+            (variable, _, _), source = map(origin, operation.inputs)
+            yield operation, variable, source
+
+
+def _stored_keys(assignments: Iterable[Assignment]) -> Iterator[tuple[str, bytes]]:
+    """Each variable that is assigned a whole stored tensor, with that tensor's key."""
+    for _, variable, (source, number, around) in assignments:
+        if source.kind == "RestoreV2":
+            keys, slices = (_texts(around[port.node]) for port in source.inputs[1:])
+            if not any(slices[number : number + 1]):
+                yield identity_of(variable), keys[number]
 
 
 def _texts(constant: Operation) -> list[bytes]:
