@@ -52,11 +52,9 @@ def convert(saved_model: Path, path: Path, kind: str = "float", calibration: Ite
     path.write_bytes(converter.convert())
 
 
-def record(
-    model: Path, samples: Sequence[Inputs], *, is_int8: bool = False, like: Path | None = None
-) -> None:
-    """Writes `<model>.<number>.npz` for each sample, with the outputs of the model, or of one `like` it."""
-    session = (tflite_oracle if model.suffix == ".tflite" else tensorflow_oracle).Session(like or model)
+def record(model: Path, samples: Sequence[Inputs], *, is_int8: bool = False) -> None:
+    """Writes `<model>.<number>.npz` for each sample."""
+    session = (tflite_oracle if model.suffix == ".tflite" else tensorflow_oracle).Session(model)
     for number, inputs in enumerate(samples):
         outputs, limit = session.run(inputs), FLOAT_LIMIT
         if is_int8:

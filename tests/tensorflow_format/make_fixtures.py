@@ -128,21 +128,7 @@ def keras_fixture(folder, network, shape, tried, make=noise, lite=("float",), li
                 if kind == "uint8"
                 else samples
             )
-            like = with_float_weights(path, Path(scratch) / "twin.tflite") if kind == "dynamic" else None
-            record(path, given[:1] if lite_shape else given, is_int8="int8" in kind, like=like)
-
-
-def with_float_weights(path, twin):
-    """LiteRT rounds the activations that meet int8 weights, and we do not. Nor does it in this twin."""
-    model = flatbuffer_utils.read_model(str(path))
-    for tensor in model.subgraphs[0].tensors:
-        if tensor.type == schema.TensorType.INT8:
-            buffer, scale = model.buffers[tensor.buffer], tensor.quantization.scale
-            assert tensor.quantization.quantizedDimension == 0
-            weights = np.frombuffer(buffer.data, np.int8).reshape(len(scale), -1) * scale[:, None]
-            buffer.data, tensor.type, tensor.quantization = weights.ravel().view(np.uint8), 0, None
-    flatbuffer_utils.write_model(model, str(twin))
-    return twin
+            record(path, given[:1] if lite_shape else given, is_int8="int8" in kind)
 
 
 def operator_fixture(folder, function, lite=True):
@@ -271,6 +257,14 @@ def lite_only(folder):
     assembled(folder / "lstm.tflite", code, operands, [(2, 6, 3)], options)
 
 
+def dropout(folder):
+    """Keras draws this layer's masks, and advances their seed, even though inference does not use them."""
+    keras.utils.set_random_seed(0)
+    x = keras.Input((3, 2), name="x")
+    keras.Model(x, layers.LSTM(2, dropout=0.2)(x)).export(folder / "saved_model", verbose=False)
+    record(folder / "saved_model", [{"x": noise((batch, 3, 2))} for batch in (1, 2)])
+
+
 def refused(folder):
     """Files that must give an error."""
     module = tf.Module()
@@ -283,6 +277,13 @@ def refused(folder):
 
     module.serve = tf.function(with_effects, input_signature=[tf.TensorSpec([2, 2], name="x")])
     tf.saved_model.save(module, folder / "effects", module.serve)
+
+    def with_state(x):
+        module.calls.assign(module.calls + x)
+        return module.calls * 2
+
+    module.serve = tf.function(with_state, input_signature=[tf.TensorSpec([], name="x")])
+    tf.saved_model.save(module, folder / "state", module.serve)
     tf.train.Checkpoint(calls=module.calls).save(folder / "checkpoint" / "model")
     flex = tf.function(lambda x: tf.linalg.cholesky(tf.math.lgamma(x)))
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
@@ -320,6 +321,7 @@ FIXTURES = {
     **{each.__name__: lambda f, each=each: operator_fixture(f, each) for each in operators.IN_BOTH},
     "beyond_lite": lambda f: operator_fixture(f, operators.beyond_lite, lite=False),
     "first_generation": first_generation,
+    "dropout": dropout,
     "lite_only": lite_only,
     "refused": refused,
 }

@@ -48,6 +48,11 @@ def test_all_unsupported_operators_are_listed_and_none_is_run(saved, tmp_path, m
         fw.load(saved / "refused" / "flex.tflite")
 
 
+def test_an_output_that_depends_on_earlier_calls_is_refused(saved):
+    with pytest.raises(fw.UnsupportedError, match="AssignVariableOp"):
+        fw.load(saved / "refused" / "state")
+
+
 def test_an_effect_behind_a_control_input_is_refused(saved, tmp_path):
     def change(graph, nodes):
         graph.node.add(name="write", op="WriteFile")

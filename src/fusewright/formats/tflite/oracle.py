@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,10 @@ PACKAGE = "ai_edge_litert"
 
 
 class Session:
-    """With LiteRT's default kernels even unless `optimize`, since only XNNPACK has MediaPipe's operators.
+    """Uses LiteRT's default kernels, since only they have MediaPipe's operators.
 
-    `reference` chooses its plain kernels, whose distance from the default ones bounds an int8 model's error.
+    `reference` chooses its plain ones, whose distance from those bounds an int8 model's error. LiteRT rounds
+    float activations that meet integer weights; unless `optimize`, it gets such weights as floats instead.
     """
 
     def __init__(
@@ -22,8 +24,9 @@ class Session:
         if path.is_dir():
             path = next(file for file in path.iterdir() if file.suffix.lower() == ".tflite")
         kernels = litert.OpResolverType.BUILTIN_REF if reference else litert.OpResolverType.AUTO
+        content = path.read_bytes() if optimize else _with_float_weights(path.read_bytes())
         self._interpreter = litert.Interpreter(
-            str(path), num_threads=threads, experimental_op_resolver_type=kernels
+            model_content=content, num_threads=threads, experimental_op_resolver_type=kernels
         )
         inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
         self._inputs = {tensor["name"]: tensor["index"] for tensor in inputs}
@@ -50,3 +53,42 @@ class Session:
             interpreter.set_tensor(self._inputs[name], array)
         interpreter.invoke()
         return {name: interpreter.get_tensor(index) for name, index in self._outputs.items()}
+
+
+def _with_float_weights(content: bytes) -> bytes:
+    """The model in which no operator that computes in floats has integer weights."""
+    schema = importlib.import_module(f"{PACKAGE}.schema_py_generated")
+    model, types = schema.ModelT.InitFromPackedBuf(content), schema.TensorType
+    stored = len(model.buffers)
+    for graph in model.subgraphs:
+        for operator in graph.operators or ():
+            operator.inputs = list(operator.inputs)
+            tensors = {
+                place: graph.tensors[index] for place, index in enumerate(operator.inputs) if index >= 0
+            }
+            is_float = any(tensor.type == types.FLOAT32 for tensor in tensors.values())
+            for place, tensor in tensors.items() if is_float else ():
+                if (
+                    tensor.type in (types.INT8, types.INT4)
+                    and (weights := _real(tensor, model, types)) is not None
+                ):
+                    operator.inputs[place] = len(graph.tensors)
+                    graph.tensors.append(schema.TensorT(tensor.shape, buffer=len(model.buffers)))
+                    model.buffers.append(schema.BufferT(weights.astype(np.float32).ravel().view(np.uint8)))
+    if len(model.buffers) == stored:
+        return content
+    builder = importlib.import_module("flatbuffers").Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _real(tensor: Any, model: Any, types: Any) -> np.ndarray | None:
+    """The numbers that dense, symmetric weights stand for."""
+    data, scaling = model.buffers[tensor.buffer].data, tensor.quantization
+    if data is None or tensor.sparsity or not scaling or scaling.scale is None or np.any(scaling.zeroPoint):
+        return None
+    if tensor.type == types.INT4:
+        data = np.column_stack([data << 4, data]).view(np.int8) >> 4
+    integers = data.view(np.int8).ravel()[: np.prod(tensor.shape)].reshape(tensor.shape)
+    others = [axis for axis in range(integers.ndim) if axis != scaling.quantizedDimension]
+    return np.asarray(integers * np.expand_dims(scaling.scale, others))
