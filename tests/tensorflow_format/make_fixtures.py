@@ -185,6 +185,20 @@ def first_generation(folder):
         record(folder / name, samples)
 
 
+def first_generation_loops(folder):
+    """TensorFlow 1's loops over tensor arrays, one of which has a conditional inside."""
+    v1.disable_control_flow_v2()
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, [None, 3], "x")
+        rows = v1.map_fn(lambda row: tf.cond(row[0] > 0, lambda: tf.exp(row), lambda: -row), x)
+        tf.identity(v1.scan(lambda total, row: tf.tanh(total) + row, rows, tf.ones(3)), "y")
+        pruned = v1.graph_util.extract_sub_graph(graph.as_graph_def(), ["y"])
+    v1.enable_control_flow_v2()
+    assert any(node.op == "TensorArrayV3" for node in pruned.node)
+    (folder / "frozen.pb").write_bytes(pruned.SerializeToString())
+    record(folder / "frozen.pb", [{"x": noise((rows, 3), rows)} for rows in (1, 6)])
+
+
 def assembled(path, code, operands, outputs, options=None, custom=None):
     """A TFLite model of one operator that today's converter does not write. A shape stands for an input."""
     model, graph, operator = schema.ModelT(), schema.SubGraphT(), schema.OperatorT()
@@ -257,6 +271,23 @@ def lite_only(folder):
     assembled(folder / "lstm.tflite", code, operands, [(2, 6, 3)], options)
 
 
+def raw_cast(folder):
+    """A cast takes the integers of a quantized tensor as they are."""
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [
+            tf.function(lambda x: tf.cast(x, tf.float32) + 1).get_concrete_function(
+                tf.TensorSpec([4], tf.uint8, "x")
+            )
+        ],
+        tf.Module(),
+    )
+    model = flatbuffer_utils.convert_bytearray_to_object(converter.convert())
+    (graph,) = model.subgraphs
+    graph.tensors[graph.inputs[0]].quantization = schema.QuantizationParametersT(scale=[0.5], zeroPoint=[128])
+    flatbuffer_utils.write_model(model, str(folder / "cast.tflite"))
+    record(folder / "cast.tflite", [{"x": np.array([0, 7, 128, 255], np.uint8)}])
+
+
 def dropout(folder):
     """Keras draws this layer's masks, and advances their seed, even though inference does not use them."""
     keras.utils.set_random_seed(0)
@@ -321,6 +352,8 @@ FIXTURES = {
     **{each.__name__: lambda f, each=each: operator_fixture(f, each) for each in operators.IN_BOTH},
     "beyond_lite": lambda f: operator_fixture(f, operators.beyond_lite, lite=False),
     "first_generation": first_generation,
+    "first_generation_loops": first_generation_loops,
+    "raw_cast": raw_cast,
     "dropout": dropout,
     "lite_only": lite_only,
     "refused": refused,

@@ -21,6 +21,7 @@ _RESULT_NAMES: Mapping[str, Sequence[str]] = {
     "NonMaxSuppressionV5": ("selected_indices", "selected_scores", "valid_outputs"),
     "Merge": ("output", "value_index"),
     "Switch": ("output_false", "output_true"),
+    "TensorArrayV3": ("handle", "flow"),
     "TopKV2": ("values", "indices"),
     "Unique": ("y", "idx"),
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _NORM_RESULTS),

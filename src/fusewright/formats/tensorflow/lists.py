@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from fusewright.errors import UnsupportedError
 from fusewright.formats.building import Step
 from fusewright.ir import Dim, Shape, Value
 from fusewright.ir.types import I32, I64
@@ -56,7 +57,7 @@ class TensorList:
 #: What flows along an edge of a TensorFlow graph.
 Item: TypeAlias = Value | TensorList
 #: Takes the node's step, its attributes and its operands.
-ListMeaning: TypeAlias = Callable[..., Item]
+ListMeaning: TypeAlias = Callable[..., Item | Sequence[Item]]
 
 
 def values_of(items: Sequence[Item]) -> list[Value]:
@@ -73,6 +74,28 @@ def _gather(
     return take(_stack(step, attributes, items, shape), index)
 
 
+def _array(step: Step, attributes: Mapping[str, Any], length: Value) -> list[Item]:
+    """TensorFlow 1's list has a handle, and a *flow* that orders its uses. Here the flow is the list."""
+    if attributes.get("dynamic_size"):
+        raise UnsupportedError("with a size that grows")
+    size = step.count(length)
+    return [TensorList(size), TensorList(size)]
+
+
+def _read_array(step: Step, attributes: Mapping[str, Any], _: Item, index: Value, items: TensorList) -> Value:
+    def blank() -> tuple[Shape, Any]:
+        raise UnsupportedError("before any write")
+
+    return take(items.stacked(blank), index)
+
+
+def _scatter(
+    step: Step, attributes: Mapping[str, Any], _: Item, indices: Value, rows: Value, items: TensorList
+) -> TensorList:
+    before = items.stacked(lambda: (rows.shape[1:], rows.dtype))
+    return TensorList(items.length, step.onnx("ScatterND", before, unsqueeze(cast(indices, I64), 1), rows))
+
+
 LIST_MEANINGS: Mapping[str, ListMeaning] = {
     "TensorListReserve": lambda step, _, shape, length: TensorList(step.count(length)),
     "TensorListFromTensor": lambda step, _, rows, shape: TensorList(rows.shape[0], rows),
@@ -81,4 +104,10 @@ LIST_MEANINGS: Mapping[str, ListMeaning] = {
     "TensorListGetItem": _gather,
     "TensorListGather": _gather,
     "TensorListStack": _stack,
+    "TensorArrayV3": _array,
+    "TensorArrayWriteV3": lambda step, _, handle, index, element, items: items.written(index, element),
+    "TensorArraySizeV3": lambda step, _, handle, items: sizes(items.length, I32),
+    "TensorArrayReadV3": _read_array,
+    "TensorArrayGatherV3": _read_array,
+    "TensorArrayScatterV3": _scatter,
 }

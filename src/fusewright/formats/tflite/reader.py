@@ -15,7 +15,7 @@ from fusewright.formats.tensorflow.graphs import in_order
 from fusewright.formats.tensorflow.lists import values_of
 from fusewright.formats.tensorflow.loops import while_loop
 from fusewright.formats.tensorflow.messages import damaged
-from fusewright.formats.tensorflow.operators import Call
+from fusewright.formats.tensorflow.operators.call import Call, Meaning
 from fusewright.formats.tflite import detection, recurrent  # noqa: F401  (they register their meanings)
 from fusewright.formats.tflite.files import IDENTIFIER, model_files
 from fusewright.formats.tflite.operators import ACTIVATIONS, meaning_of
@@ -94,39 +94,37 @@ class _File:
                 held[index] = constant(array, name=_text(tensor.Name()))
             return held[index]
 
-        def meaning(operator: Any, kind: str, step: Step) -> Sequence[Value]:
-            inputs, outputs = vector(operator, "Inputs"), [tensors[n] for n in vector(operator, "Outputs")]
-            attributes = attributes_of(operator)
-            if kind in _CONTROL:
-                first, second = (partial(self._call, attributes[name]) for name in _CONTROL[kind])
-                given = list(map(contents, inputs))
-                if kind == "IF":
-                    return step.branch(given[0], given[1:], first, second)
-                return values_of(while_loop(step, builder, given, first, second, slices_by_counter=True))
-            if not (own := meaning_of(kind)):
-                raise AssertionError(kind)
+        def control(operator: Any, kind: str, step: Step) -> Sequence[Value]:
+            attributes, given = attributes_of(operator), list(map(contents, vector(operator, "Inputs")))
+            first, second = (partial(self._call, attributes[name]) for name in _CONTROL[kind])
+            if kind == "IF":
+                return step.branch(given[0], given[1:], first, second)
+            return values_of(while_loop(step, builder, given, first, second, slices_by_counter=True))
+
+        def computing(operator: Any, kind: str, meaning: Meaning, step: Step) -> Sequence[Value]:
             # The state that LiteRT keeps in variable tensors is left out: each call starts afresh.
-            operands = [
-                None if n < 0 or tensors[n].IsVariable() else as_real(contents(n), tensors[n]) for n in inputs
-            ]
-            attributes |= dict.fromkeys(_RESULT_TYPES, dtype_of(outputs[-1]))
-            results = as_sequence(own(Call(step, kind, operands, attributes)))
+            inputs = [None if n < 0 or tensors[n].IsVariable() else n for n in vector(operator, "Inputs")]
+            outputs = [tensors[n] for n in vector(operator, "Outputs")]
+            attributes = attributes_of(operator) | dict.fromkeys(_RESULT_TYPES, dtype_of(outputs[-1]))
+            if kind == "CAST":  # It alone takes and gives integers as they are.
+                return as_sequence(meaning(Call(step, kind, [contents(operator.Inputs(0))], attributes)))
+            operands = [None if n is None else as_real(contents(n), tensors[n]) for n in inputs]
+            results = as_sequence(meaning(Call(step, kind, operands, attributes)))
             activate = ACTIVATIONS["NONE" if "LSTM" in kind else attributes.get("activation", "NONE")]
-            return [
-                as_held(activate(result), tensor) for result, tensor in zip(results, outputs, strict=True)
-            ]
+            return [as_held(activate(y), tensor) for y, tensor in zip(results, outputs, strict=True)]
 
         for operator in vector(graph, "Operators"):
             kind, outputs = self._kinds[operator.OpcodeIndex()], vector(operator, "Outputs")
-            if kind in _CONTROL or meaning_of(kind):
-                names, operands = (
-                    [_text(tensors[n].Name()) for n in outputs],
-                    map(held.get, vector(operator, "Inputs")),
-                )
-                results = builder.read(names[0], kind, operands, names, partial(meaning, operator, kind))
-            else:
-                results = [Value(UNKNOWN) for _ in outputs]
-            held.update(zip(outputs, results))
+            names = [_text(tensors[n].Name()) for n in outputs]
+            if meaning := meaning_of(kind):
+                reading = partial(computing, operator, kind, meaning)
+            elif kind in _CONTROL:
+                reading = partial(control, operator, kind)
+            else:  # It is refused already.
+                held.update(dict.fromkeys(outputs, Value(UNKNOWN)))
+                continue
+            operands = map(held.get, vector(operator, "Inputs"))
+            held.update(zip(outputs, builder.read(names[0], kind, operands, names, reading)))
         return list(map(contents, wanted))
 
 
