@@ -105,7 +105,8 @@ class _File:
             # The state that LiteRT keeps in variable tensors is left out: each call starts afresh.
             inputs = [None if n < 0 or tensors[n].IsVariable() else n for n in vector(operator, "Inputs")]
             outputs = [tensors[n] for n in vector(operator, "Outputs")]
-            attributes = attributes_of(operator) | dict.fromkeys(_RESULT_TYPES, dtype_of(outputs[-1]))
+            attributes = attributes_of(operator)
+            attributes |= dict.fromkeys(_RESULT_TYPES, dtype_of(outputs[-1]))
             if kind == "CAST":  # It alone takes and gives integers as they are.
                 return as_sequence(meaning(Call(step, kind, [contents(operator.Inputs(0))], attributes)))
             operands = [None if n is None else as_real(contents(n), tensors[n]) for n in inputs]

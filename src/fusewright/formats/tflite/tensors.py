@@ -56,11 +56,15 @@ def stored(tensor: Any, buffer: Any, file: bytes) -> Array | None:
     if tensor.Type() == tflite.TensorType.INT4:
         data = (np.stack([data << 4, data], 1).view(np.int8) >> 4).ravel()[: math.prod(shape)]
     elements = np.require(data.view(dtype), requirements="A")
-    return _densified(elements, shape, tensor.Sparsity()) if tensor.Sparsity() else elements.reshape(shape)
+    sparsity = tensor.Sparsity()
+    return _densified(elements, shape, sparsity, 2 * len(file)) if sparsity else elements.reshape(shape)
 
 
-def _densified(elements: Array, shape: list[int], sparsity: Any) -> Array:
-    """Each level of the layout walks an axis or a block's axis, and lists either all or some positions."""
+def _densified(elements: Array, shape: list[int], sparsity: Any, most: int) -> Array:
+    """Each level of the layout walks an axis or a block's axis, and lists either all or some positions.
+
+    Each position needs an element or a segment in the file, so `most` bounds their number.
+    """
     if math.prod(shape) > MAX_DENSE_SIZE:
         raise UnsupportedError(f"with sparse weights of more than {MAX_DENSE_SIZE} elements")
     order, levels = vector(sparsity, "TraversalOrder"), vector(sparsity, "DimMetadata")
@@ -68,9 +72,13 @@ def _densified(elements: Array, shape: list[int], sparsity: Any) -> Array:
     count = 1
     for level in levels:
         if level.Format() == tflite.DimensionType.DENSE:
+            if max(count, 1) * level.DenseSize() > most:
+                raise ValueError("a sparse tensor has more positions than the file has room for")
             children, positions = level.DenseSize(), np.tile(np.arange(level.DenseSize()), count)
         else:
             children, positions = np.diff(_indices(level, "ArraySegments")), _indices(level, "ArrayIndices")
+            if children.sum() != len(positions):
+                raise ValueError("the segments of a sparse tensor do not match its indices")
         walked, count = [*(np.repeat(each, children) for each in walked), positions], len(positions)
     coordinates = dict(zip(order, walked, strict=True))
     for inner, axis in enumerate(vector(sparsity, "BlockMap"), start=len(shape)):
