@@ -60,6 +60,11 @@ def test_keras_spellings_are_recognised(saved, kind):
     assert sum(field.name == "dilations" for node in segmenter.node for field in node.attribute) == 2
 
 
+def test_quantized_pads_fold_into_their_windows(saved):
+    steps = fw.compile(saved / "classifier" / "int8.tflite").steps
+    assert not any("Pad" in step.operators for step in steps)
+
+
 def test_quantized_weights_and_biases_stay_integers(saved):
     graph = written(saved / "classifier" / "int8.tflite")
     producers = {node.output[0]: node.op_type for node in graph.node}

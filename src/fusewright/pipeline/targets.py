@@ -45,6 +45,7 @@ CPU = Target(
         inline_imported,
         simplify,
         simplify_control,
+        fold_padding,
         keep_quantized,
         simplify,
         fuse_quantized,
