@@ -15,7 +15,9 @@ from fusewright.passes.decompose import expose_layout, inline_imported
 from fusewright.passes.discarded import skip_discarded
 from fusewright.passes.kernels import expose_epilogues, keep_attention
 from fusewright.passes.layout import channels_last
+from fusewright.passes.movement import fuse_repeats
 from fusewright.passes.normalization import fuse_norms
+from fusewright.passes.padding import fold_padding
 from fusewright.passes.quantized import keep_quantized, unpack_in_kernel
 from fusewright.passes.simplify import fold_views, simplify, widen_weights
 from fusewright.passes.transformer import explain_attention, fuse_transformer, pack_projections, share_heads
@@ -61,7 +63,7 @@ BEFORE_PRECISION = Target(
     (
         *(inline_imported, simplify, simplify_control),
         *(keep_quantized, simplify, unpack_in_kernel, widen_weights),
-        *(simplify, merge_common, fuse_activations, fuse_norms, fold_affine),
+        *(simplify, merge_common, fuse_activations, fuse_norms, fold_affine, fold_padding, fuse_repeats),
         *(expose_layout, simplify, channels_last),
         *(fuse_transformer, explain_attention, simplify, skip_discarded, merge_common),
         *(share_heads, pack_projections, align_channels, simplify),
