@@ -1,4 +1,4 @@
-"""`python -m benchmarks.generation`: greedy text generation with SmolLM2, in Fusewright and ONNX Runtime.
+"""`python -m benchmarks.generation [MODEL]`: greedy text from SmolLM2, in Fusewright and ONNX Runtime.
 
 Both start from an empty cache and must choose the same tokens.
 """
@@ -87,13 +87,14 @@ def take_turns(streams: Mapping[str, Stream], count: int, rounds: int) -> dict[s
 
 
 def main(
+    model: Annotated[str, typer.Argument(help=", ".join(catalog.GENERATIVE))] = "smollm2",
     tokens: Annotated[int, typer.Option(min=2, help="How many tokens to generate.")] = 64,
     rounds: Annotated[int, typer.Option(min=1, help="How often each engine generates them.")] = 5,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Generate text with SmolLM2 in Fusewright and ONNX Runtime, and compare tokens and speed."""
-    path = catalog.fetch("smollm2")
+    path = catalog.fetch(model)
     engine = fw.compile(path, threads=threads)
     streams = {
         "fusewright": engine.stream(carry=CARRY),
@@ -114,7 +115,7 @@ def main(
         print_json({"threads": engine.threads, "same_tokens": agree, "engines": engines})
     else:
         print_table(
-            f"smollm2: {tokens} tokens after a prompt of {len(PROMPT)}, threads: {engine.threads}",
+            f"{model}: {tokens} tokens after a prompt of {len(PROMPT)}, threads: {engine.threads}",
             ["engine", ">prefill ms", ">tokens/s", ">relative time per token"],
             (
                 [

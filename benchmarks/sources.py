@@ -8,7 +8,7 @@ import sys
 import tempfile
 import venv
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +16,6 @@ import numpy as np
 import platformdirs
 
 from benchmarks import samples
-from fusewright.verify.oracle import import_onnxruntime
 
 CACHE = platformdirs.user_cache_path("fusewright-benchmarks")
 EXPORTER_REQUIREMENTS = ["torch==2.14.1", "torchvision==0.29.1", "timm", "transformers", "onnx", "onnxscript"]
@@ -86,26 +85,6 @@ def exported_by_optimum(repository: str, task: str) -> Source:
         with tempfile.TemporaryDirectory() as folder:
             call(optimum, "export", "onnx", "--model", repository, "--task", task, folder)
             shutil.move(Path(folder) / "model.onnx", destination)
-
-    return write
-
-
-def quantized(original: Callable[[], Path], calibration: Iterable[dict[str, np.ndarray]]) -> Source:
-    """Another model in QDQ form, with per-channel int8 weights and uint8 activations."""
-
-    def write(destination: Path) -> None:
-        import_onnxruntime()  # without telemetry
-        from onnxruntime import quantization
-
-        remaining = iter(calibration)
-
-        class Reader(quantization.CalibrationDataReader):
-            def get_next(self) -> dict[str, np.ndarray] | None:
-                return next(remaining, None)
-
-        quantization.quantize_static(
-            original(), destination, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8
-        )
 
     return write
 

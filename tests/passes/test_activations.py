@@ -59,7 +59,8 @@ CASES = [
     misses("gelu", "no half", X, f"{ERF} y = Mul(x, g)", root=math.sqrt(2)),
 
     fires("prelu_from_halves", "a slope", X, HALVES, "PRelu", slope=0.3),
-    misses("prelu_from_halves", "a slope that is not stored", X, HALVES.replace("Mul(slope, q)", "Mul(x, q)")),
+    misses("prelu_from_halves", "a slope that is not stored", X,
+           HALVES.replace("Mul(slope, q)", "Mul(x, q)")),
     fires("cancel_negations", "a product", X, "n = Neg(x) p = Mul(n, three) y = Neg(p)", "Mul"),
     misses("cancel_negations", "a sum", X, "n = Neg(x) p = Add(n, three) y = Neg(p)"),
 

@@ -20,12 +20,14 @@ from engines import normal
 from passes.cases import model_of
 
 import fusewright as fw
+from fusewright import api
 from fusewright.cli import main
 from fusewright.runtime import pages
 from fusewright.runtime.cache import digests, encoding
 from fusewright.runtime.cache import folder as folders
 from fusewright.runtime.cache.folder import Absent, Folder, Unavailable
 from fusewright.runtime.interface import CacheReport
+from fusewright.runtime.precision import PrecisionRequest
 
 X = {"x": np.ones((1, 64), np.float32)}
 BY_AXES = model_of("float[2,3] x, int64[1] axes", "y = ReduceSum<keepdims=0>(x, axes)")
@@ -332,3 +334,24 @@ def test_plain_data_survives_encoding():
     for other in (print, np.array(["text"], object)):
         with pytest.raises(TypeError, match="not plain data"):
             encoding.encode(other)
+
+
+def test_a_program_without_dot_instructions_serves_its_whole_family(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path))
+    floats = model_of("float[N,8] x", "y = MatMul(x, w)", w=np.eye(8, dtype=np.float32))
+    integers = model_of("uint8[N,8] x", "y = MatMulInteger(x, w)", w=np.eye(8, dtype=np.int8))
+
+    def program(model, isa):
+        blueprint = api.blueprint(model.SerializeToString(), {}, isa, PrecisionRequest())
+        built = blueprint.build(blueprint.variant({}))
+        return built.isa, built.cache.is_hit
+
+    assert [program(floats, isa) for isa in ("avx512_vnni", "avx512", "avx512_bf16")] == [
+        ("avx512", False),
+        *[("avx512", True)] * 2,
+    ]
+    assert [program(integers, isa) for isa in ("avx512_vnni", "avx512_vnni", "avx512")] == [
+        ("avx512_vnni", False),
+        ("avx512_vnni", True),
+        ("avx512", False),
+    ]

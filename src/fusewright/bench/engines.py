@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fusewright.formats.naming import Original
+from fusewright.runtime.precision import PrecisionRequest
 
 Tensors = Mapping[str, np.ndarray]
 #: The engine that gives the right outputs of a model of another format: its framework, unoptimized.
@@ -25,6 +26,8 @@ class Job:
     threads: int | None = None
     shapes: Mapping[str, Sequence[int]] | None = None  # those that Fusewright pins
     cache: Path | None = None  # Fusewright's, in place of the user's
+    #: Fusewright's. The peers run in f32, but for OpenVINO beside bf16.
+    precision: PrecisionRequest = field(default_factory=PrecisionRequest)
     #: The interpreter of each engine that has an environment of its own.
     interpreters: Mapping[str, Path] = field(default_factory=dict)
     #: How each engine loads the model, where that is not the usual way.
@@ -54,7 +57,7 @@ def _load_fusewright(job: Job) -> Loaded:
 
     if job.cache:
         os.environ["FUSEWRIGHT_CACHE_DIR"] = str(job.cache)
-    engine = api.compile(job.model, threads=job.threads, shapes=job.shapes)
+    engine = api.compile(job.model, threads=job.threads, shapes=job.shapes, **job.precision.options)
     return Loaded(engine.run, engine.threads, lambda: engine.cache.reason)
 
 
@@ -82,7 +85,8 @@ def _load_openvino(job: Job) -> Loaded:
     names = [result.get_friendly_name().rpartition("/sink_port_")[0] for result in model.get_results()]
     model.reshape({name: openvino.PartialShape(list(array.shape)) for name, array in job.inputs.items()})
     # Unless told otherwise, it computes in bf16 on processors that have it.
-    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    precision = "bf16" if job.precision.name == "bf16" else "f32"
+    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
     if job.threads:
         options["INFERENCE_NUM_THREADS"] = str(job.threads)
     request = core.compile_model(model, "CPU", options).create_infer_request()

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import fusewright as fw
-from fusewright.cli import options
+from fusewright.cli import options, samples
 
 
 def bench(
@@ -15,37 +15,47 @@ def bench(
     shapes: options.Shapes = None,
     test_shapes: options.TestShapes = None,
     threads: options.Threads = None,
+    precision: samples.Precision = "f32",
+    tolerance: samples.Tolerance = None,
+    sample_folder: samples.Samples = None,
     profile: Annotated[bool, Option("--profile", help="Add the time and rate of each kernel.")] = False,
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Time a model beside ONNX Runtime, and OpenVINO and its own framework if installed.
 
-    Inputs that are not given are random.
+    Inputs that are not given are random, or else the first sample.
     """
     from fusewright.bench.comparison import compare_engines
     from fusewright.bench.engines import Job
     from fusewright.cli.arrays import read_inputs
     from fusewright.cli.display import print_json
+    from fusewright.cli.precision import print_precision
     from fusewright.cli.text import printable
     from fusewright.cli.timings import print_comparison, print_profile
     from fusewright.formats.naming import identified
+    from fusewright.runtime.precision import CPU_PRECISIONS, PrecisionRequest
     from fusewright.verify.inputs import generate_inputs
 
     pinned = options.parse_shapes(shapes)
     given = read_inputs(options.parse_input_files(input_files))
     timed = pinned | options.parse_shapes(test_shapes) | {name: array.shape for name, array in given.items()}
     model = identified(path, trust=trust)
-    engine = fw.compile(model, threads=threads, shapes=pinned)
-    inputs = generate_inputs(engine.inputs, timed) | given
+    request = PrecisionRequest.checked(
+        precision, tolerance, samples.read_sample_folder(sample_folder), CPU_PRECISIONS
+    )
+    engine = fw.compile(model, threads=threads, shapes=pinned, **request.options)
+    sample = request.samples[0] if request.samples and not timed else {}
+    inputs = generate_inputs(engine.inputs, timed) | dict(sample) | given
 
-    comparison = compare_engines(Job(model, inputs, threads, pinned))
+    comparison = compare_engines(Job(model, inputs, threads, pinned, precision=request))
     steps = engine.profile(inputs) if profile else []
     host_steps = [step.name for step in engine.steps if step.kind == "host"]
     if as_json:
         extras = {"isa": engine.isa, "host_steps": host_steps, "profile": [asdict(step) for step in steps]}
-        print_json(asdict(comparison) | extras)
+        print_json(asdict(comparison) | extras | {"precision": asdict(engine.precision)})
         return
+    print_precision(engine.precision)
     print_comparison(path.name, comparison)
     if host_steps:
         print(printable(f"Steps that run in Python, for want of a kernel: {', '.join(host_steps)}"))

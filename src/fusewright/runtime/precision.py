@@ -25,6 +25,11 @@ class PrecisionRequest:
     tolerance: float | None = None
     samples: Sequence[Sample] = ()
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """As `compile` takes them."""
+        return {"precision": self.name, "tolerance": self.tolerance, "samples": self.samples}
+
     @classmethod
     def checked(cls, name: str, tolerance: Any, samples: Any, offered: Collection[str]) -> "PrecisionRequest":
         """`offered` are the precisions of the device."""

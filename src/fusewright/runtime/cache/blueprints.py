@@ -12,6 +12,7 @@ from fusewright.runtime.cache.digests import compiler_digest, compiler_is_edited
 from fusewright.runtime.cache.folder import Absent, Folder, Unavailable
 from fusewright.runtime.cache.origins import Origin
 from fusewright.runtime.interface import CacheReport
+from fusewright.runtime.machine import without_extensions
 from fusewright.runtime.program import Program
 
 #: A graph is full of cycles, so its weights stay until the collector runs. From this size, it is made to.
@@ -72,18 +73,22 @@ class CachedModel:
 
     def _program(self, variant: Variant) -> Program:
         key = _Key(digest(self._digests), compiler_digest(), self._options, self._isa, digest(variant.key))
-        try:
-            stored: Program = self._folder.read("-".join(key))
-        except Unavailable as error:
-            reason = self._explain_miss(key) if isinstance(error, Absent) else str(error)
-        else:
-            self._parsed = None
-            return replace(stored, cache=CacheReport(is_hit=True, is_stored=True))
+        # A program with no use for further dot instructions serves all processors of a family.
+        reason = ""
+        for isa in dict.fromkeys([self._isa, without_extensions(self._isa)]):
+            try:
+                stored: Program = self._folder.read("-".join(key._replace(isa=isa)))
+            except Unavailable as error:
+                reason = reason if isinstance(error, Absent) else str(error)
+            else:
+                self._parsed = None
+                return replace(stored, cache=CacheReport(is_hit=True, is_stored=True))
+        reason = reason or self._explain_miss(key._replace(isa=without_extensions(self._isa)))
         program = self._compile(variant)
         try:
             if program.host_steps:
                 raise Unavailable("some of its steps run in Python")
-            self._store("-".join(key), program)
+            self._store("-".join(key._replace(isa=program.isa)), program)
         except Unavailable as error:
             reason = "; not stored: ".join(dict.fromkeys([reason, str(error)]))
             return replace(program, cache=CacheReport(reason=reason))
