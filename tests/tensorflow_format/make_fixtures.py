@@ -200,10 +200,13 @@ def first_generation_loops(folder):
 
 
 def assembled(path, code, operands, outputs, options=None, custom=None):
-    """A TFLite model of one operator that today's converter does not write. A shape stands for an input."""
+    """A TFLite model of one operator that today's converter does not write.
+
+    Each operand is the shape of an input, float weights, a tensor that holds its data, or a state.
+    """
     model, graph, operator = schema.ModelT(), schema.SubGraphT(), schema.OperatorT()
     model.version, model.subgraphs, model.buffers = 3, [graph], [schema.BufferT()]
-    model.operatorCodes = [schema.OperatorCodeT(code, custom, 1, code)]
+    model.operatorCodes = [schema.OperatorCodeT(min(code, 127), custom, 1, code)]
     graph.tensors, graph.inputs, graph.operators = [], [], [operator]
 
     def add(shape, buffer=0, **fields):
@@ -213,6 +216,9 @@ def assembled(path, code, operands, outputs, options=None, custom=None):
         return len(graph.tensors) - 1
 
     def operand(given):
+        if isinstance(given, schema.TensorT):
+            model.buffers.append(schema.BufferT(given.buffer.view(np.uint8)))
+            return add(given.shape, len(model.buffers) - 1, type=given.type, quantization=given.quantization)
         if isinstance(given, np.ndarray):
             model.buffers.append(schema.BufferT(given.astype(np.float32).ravel().view(np.uint8)))
             return add(given.shape, len(model.buffers) - 1)
@@ -254,6 +260,17 @@ def lite_only(folder):
         assembled(
             folder / f"{name}.tflite", custom, operands, [()] * 4, options, "TFLite_Detection_PostProcess"
         )
+
+    starts = schema.TensorT([2], schema.TensorType.INT32, np.array([1, 9], np.int32))
+    code, options = schema.BuiltinOperator.DYNAMIC_UPDATE_SLICE, schema.DynamicUpdateSliceOptionsT()
+    assembled(folder / "update.tflite", code, [(4, 5), (2, 3), starts], [(4, 5)], options)
+
+    scaling = schema.QuantizationParametersT(scale=[0.5, 0.25], zeroPoint=[0, 0])
+    nibbles = schema.TensorT(
+        [2, 4], schema.TensorType.INT4, np.array([0x8F, 0x17, 0x2E, 0xA3], np.uint8), quantization=scaling
+    )
+    code, options = schema.BuiltinOperator.DEQUANTIZE, schema.DequantizeOptionsT()
+    assembled(folder / "int4.tflite", code, [nibbles], [(2, 4)], options)
 
     gates = [noise(shape, seed) for shape in ((3, 2), (3, 3), 3) for seed in range(4)]
     operands = [

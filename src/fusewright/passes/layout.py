@@ -156,21 +156,14 @@ def transpose_without_units(rewriter: Rewriter) -> None:
     for node in rewriter.graph.nodes():
         if not node.attached or not isinstance(node.op, Transpose) or not _touches_window(node):
             continue
-        (x,), readers = node.inputs, node.output.readers
-        if isinstance(x.op, Reshape) and _drops_units(x, x.operands[0]):
-            turned = transpose(x.operands[0], _order_like(x.operands[0], x, node.op.order))
-            rewriter.edit("transpose_without_units", node, reshape(turned, node.output.shape))
-        elif (
-            len(readers) == 1
-            and isinstance(readers[0].op, Reshape)
-            and _drops_units(node.output, y := readers[0].output)
-        ):
-            order = _order_like(y, node.output, inverse(node.op.order))
-            rewriter.edit(
-                "transpose_without_units",
-                readers[0],
-                transpose(reshape(x, permute(y.shape, order)), inverse(order)),
-            )
+        (x,), y = node.inputs, node.output
+        if isinstance(x.op, Reshape) and _drops_units(x, source := x.operands[0]):
+            turned = transpose(source, _order_like(source, x, node.op.order))
+            rewriter.edit("transpose_without_units", node, reshape(turned, y.shape))
+        elif [type(r.op) for r in y.readers] == [Reshape] and _drops_units(y, result := y.readers[0].output):
+            back = _order_like(result, y, inverse(node.op.order))
+            turned = transpose(reshape(x, permute(result.shape, back)), inverse(back))
+            rewriter.edit("transpose_without_units", y.readers[0], turned)
 
 
 def _drops_units(longer: Value, shorter: Value) -> bool:

@@ -92,8 +92,9 @@ def top_k(call: Call) -> list[Value]:
 
 @means("Unique")
 def unique(call: Call) -> list[Value]:
-    values, _, which = call.step.onnx_many(3, "Unique", call[0], sorted=0)
-    return [values, cast(which, call.get("out_idx", I32))]
+    x = cast(call[0], I64) if call[0].dtype == I32 else call[0]  # ONNX Runtime has no kernel for int32.
+    values, _, which = call.step.onnx_many(3, "Unique", x, sorted=0)
+    return [cast(values, call[0].dtype), cast(which, call.get("out_idx", I32))]
 
 
 @means("OneHot")
