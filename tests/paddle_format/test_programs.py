@@ -135,3 +135,18 @@ def test_state_that_outlives_a_run_is_refused():
     for operations in ([count, add], [add, count]):
         with pytest.raises(fw.UnsupportedError, match="changes its stored 'calls' on every run"):
             run(operations, {"x": floats(2)}, {"calls": floats(1)})
+
+
+def test_weights_that_training_left_as_floats_become_integers():
+    operations = [
+        step("fake_channel_wise_quantize_dequantize_abs_max", {"X": "w"}, {"Out": "rounded"}, quant_axis=1),
+        step("matmul_v2", {"X": "x", "Y": "rounded"}, {"Out": "y"}),
+    ]
+    x, weights = floats(2, 20), floats(20, 10)
+    program = Program(2, [Variable("x", x.dtype, x.shape)], [], Block(operations, results=["y"]), ["y"])
+    model = to_onnx(translate(program, {"w": weights}))
+    assert [node.op_type for node in model.graph.node] == ["DequantizeLinear", "MatMul"]
+    steps = np.abs(weights).max(0) / 127
+    np.testing.assert_allclose(
+        onnx_runner(model)({"x": x})["y"], x @ (np.rint(weights / steps) * steps), atol=1e-5
+    )

@@ -65,3 +65,10 @@ def test_a_quantized_model_stays_quantized(saved, generation):
 def test_recurrent_layers_are_written_as_onnx_has_them(saved, generation):
     kinds = Counter(node.op_type for node in written(saved / generation / "recurrent").graph.node)
     assert (kinds["LSTM"], kinds["GRU"], kinds["RNN"], kinds["Loop"]) == (4, 1, 1, 0)
+
+
+def test_sequences_whose_rows_are_combined_need_the_same_lengths(saved):
+    inputs = recordings(saved / "2" / "sequences")[0].inputs
+    inputs["x.lengths"] = inputs["x.lengths"][::-1].copy()
+    with pytest.raises(fw.InputError, match="elementwise_add"):
+        fw.compile(saved / "2" / "sequences").run(inputs)

@@ -37,12 +37,11 @@ def translate(program: Program, weights: Mapping[str, Array]) -> Network:
     _check_stateless(program, needed.intersection(weights))
     builder = Builder("paddle")
     scope = Scope(builder, program, {name: constant(array, name=name) for name, array in weights.items()}, {})
-    sequences = _read_as_sequences(body)
+    sequences = {each.name for each in program.inputs if each.levels} or _read_as_sequences(body)
     for variable in program.inputs:
-        is_sequence = variable.levels or variable.name in sequences
         scope.variables[variable.name] = (
             _sequence_input(scope, variable)
-            if is_sequence
+            if variable.name in sequences
             else builder.input(variable.name, variable.dtype, variable.shape)
         )
     for operation in body.all_operations():

@@ -17,7 +17,8 @@ from fusewright.formats.paddle.rows import Rows
 from fusewright.ir import Value, dims
 from fusewright.ir.node import as_sequence
 from fusewright.ir.types import UNKNOWN
-from fusewright.ops.arrays import flat
+from fusewright.ops.arrays import flat, total
+from fusewright.ops.elementwise import absolute
 from fusewright.ops.movement import reshape
 
 CONTROL = {"if": control.read_if, "while": control.read_while}
@@ -88,8 +89,10 @@ class Scope:
     def _like_rows(self, step: Step, result: Value, sequences: Sequence[Rows]) -> Value:
         """The result of an operator that treats each row on its own."""
         first, *others = sequences
-        for other in others:
+        for other in (other for other in others if other != first):
             step.require.equal(first.steps, other.steps)
+            difference = total(absolute(first.lengths - other.lengths), 0)
+            step.require.equal(step.count(difference), 0)
         counts = [rows.count for rows in sequences]
         is_whole = result.shape[:1] in [(count,) for count in (*counts, reduce(dims.broadcast, counts))]
         # Any other axis that the rows decide would let the padding be seen.

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from fusewright.errors import UnsupportedError
 from fusewright.formats.paddle.call import Call, reads
-from fusewright.ir import Value, constant
+from fusewright.ir import Value
 from fusewright.ir.types import F32, is_float
 from fusewright.ops import activations as act
 from fusewright.ops import elementwise as each
@@ -178,7 +180,7 @@ def read_clip(call: Call) -> Value:
 
 @reads("dropout", "X Seed p|dropout_prob", rows=True)
 def read_dropout(call: Call) -> Value:
-    (chance,) = constant(call.param("p", 0.5)).data.ravel().tolist()
+    (chance,) = np.ravel(call.param("p", 0.5)).tolist()
     if chance:
         call.refuse_training()
     keeps_scale = call.param("mode|dropout_implementation", "downgrade_in_infer") == "upscale_in_train"

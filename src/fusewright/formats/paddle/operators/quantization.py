@@ -9,12 +9,13 @@ import numpy as np
 from fusewright.formats.paddle.call import Call, Results, reads
 from fusewright.formats.paddle.operators.activations import round_away
 from fusewright.ir import Value, constant
+from fusewright.ir.evaluate import Evaluation
+from fusewright.ir.graph import producers, upstream
 from fusewright.ir.types import F32, value_range
 from fusewright.ops.activations import clip
 from fusewright.ops.arrays import flat
 from fusewright.ops.convolution import Convolution
 from fusewright.ops.elementwise import absolute, cast, maximum, round_even
-from fusewright.ops.folding import fold_expression
 from fusewright.ops.matmul import MatMul
 from fusewright.ops.movement import along, reshape
 from fusewright.ops.quantization import Dequantize, dequantize, quantize
@@ -41,11 +42,19 @@ def _quantized(call: Call, x: Value, scale: Value, axis: int, *, halves_away: bo
     low = -high if halves_away else call.param("qmin", -high - 1)
     if scale.array is None or x.array is not None or high > value_range(_INT8)[1]:
         steps = x / maximum(_spread(scale, x, axis), _TINY) * high
-        return clip(round_away(steps) if halves_away else round_even(steps), low, high)
+        whole = clip(round_away(steps) if halves_away else round_even(steps), low, high)
+        return _precomputed(whole, x, scale)
     step = np.where(scale.array.ravel() > 0, scale.array.ravel(), _TINY) / high
     if (low, high) != value_range(_INT8):
         x = clip(x, *(_spread(constant(step * bound), x, axis) for bound in (low, high)))
     return dequantize(quantize(x, step * _TIE_BREAK if halves_away else step, 0, _INT8, axis), 1)
+
+
+def _precomputed(value: Value, *sources: Value) -> Value:
+    """Training leaves weights as floats, to be quantized on every run. Here that happens once."""
+    if any(source.array is None for source in sources):
+        return value
+    return constant(Evaluation({}).run(upstream(producers([value])), [value])[0])
 
 
 def _integers(x: Value) -> Value | None:
@@ -60,7 +69,7 @@ def _integers(x: Value) -> Value | None:
 
 
 def _dequantized(x: Value, scale: Value, axis: int, levels: float) -> Value:
-    step = fold_expression(scale / levels).array if scale.array is None else scale.array / levels
+    step = None if scale.array is None else scale.array / levels
     if step is not None and step.min() > 0 and (integers := _integers(x)):
         return dequantize(integers, step.ravel(), 0, axis)
     x = cast(x, scale.dtype)
@@ -99,7 +108,7 @@ def read_measured(call: Call) -> Results:
     """The scale is the tensor's own largest magnitude."""
     x, axis = call.x, call.param("quant_axis", 0)
     axes = tuple(each for each in range(x.rank) if each != axis or "channel_wise" not in call.kind)
-    scale = flat(Reduce(axes, "Max")(absolute(x)))
+    scale = _precomputed(flat(Reduce(axes, "Max")(absolute(x))), x)
     return [_faked(call, scale, axis), scale]
 
 

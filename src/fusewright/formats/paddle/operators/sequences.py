@@ -97,7 +97,7 @@ def read_expand(call: Call) -> Value:
 
 
 def _repeated(call: Call, x: Value, rows: Rows) -> Value:
-    """Each sequence's one row, at all of its steps."""
+    """Each sequence's one row, at all of its steps. If `x` forms sequences, each must have one step."""
     x = call.step.shaped(x, (*rows.lengths.shape, *x.shape[1:]))
     return expand(unsqueeze(x, 1), (x.shape[0], rows.steps, *x.shape[1:]))
 
