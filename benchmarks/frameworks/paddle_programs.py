@@ -19,6 +19,8 @@ from fusewright.formats.paddle.oracle import Session
 class Sequences(Input):
     """`shape` is that of one row. All sequence inputs of a model have the same lengths."""
 
+    has_single_rows: bool = False
+
     @property
     def declared(self) -> list[int]:
         return [-1, *self.shape]
@@ -26,6 +28,8 @@ class Sequences(Input):
     def arrays(self, name: str, random: np.random.Generator, sizes: Sizes) -> dict[str, np.ndarray]:
         padded = self.draw(random, [sizes["n"], sizes["t"], *self.shape])
         lengths = np.array([sizes["t"] - 1, sizes["t"], 1][: sizes["n"]])
+        if self.has_single_rows:
+            padded, lengths = padded[:, :1], np.ones_like(lengths)
         return {name: padded.astype(self.dtype), name + LENGTHS: lengths}
 
 
@@ -132,6 +136,12 @@ def fused_sequences(x, counts, user):
     ]
 
 
+def retired_sequences(x, user):
+    """Operators that Paddle 3 no longer has."""
+    layer = {"FCWeight": weights(5, 2), "FCBias": weights(1, 2), "fc_activation": "tanh"}
+    return [apply("fusion_seqexpand_concat_fc", X=[x, user], **layer), apply("sequence_reverse", "Y", X=x)]
+
+
 def older(x):
     """Operators and attributes of files from before 2.0, and dense fused ones."""
     return [
@@ -229,3 +239,6 @@ CASES = {
     "linear_quantized": program(linear_quantized, x=_IMAGES),
     "quantized": traced(quantized, eager=True, x=floats(2, 3, 8, 8)),
 }
+if GENERATION == 2:
+    _USERS = Sequences([2], has_single_rows=True)
+    CASES["retired_sequences"] = program(retired_sequences, x=Sequences([3]), user=_USERS)

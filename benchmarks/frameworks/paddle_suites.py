@@ -4,6 +4,7 @@ import importlib.abc
 import importlib.util
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -100,7 +101,7 @@ class Detector(paddle.nn.Layer):
 
     def forward(self, image, im_shape, scale_factor):
         found = self.network({"image": image, "im_shape": im_shape, "scale_factor": scale_factor})
-        return found["bbox"], found["bbox_num"], im_shape + 0  # Paddle 3 refuses an input that is not used.
+        return found["bbox"], found["bbox_num"], im_shape / scale_factor  # Paddle 3 wants all inputs used.
 
 
 def _multiclass_nms(boxes, scores, return_index, return_rois_num, trt=False, **options):
@@ -131,6 +132,16 @@ def detector(side: int, **settings: Mapping[str, object]) -> Case:
 
 def nms(kind: str = "MultiClassNMS", **options: object) -> dict[str, object]:
     return {"name": kind, "keep_top_k": 20, "score_threshold": 0.05, "nms_top_k": 200, **options}
+
+
+def without_scalars(case: Case) -> Case:
+    """As Paddle saved it before 2.5, which this architecture's code relies on. The flag stays set."""
+
+    def save(prefix: Path) -> None:
+        paddle.set_flags({"FLAGS_set_to_1d": True})
+        case.save(prefix)
+
+    return replace(case, save=save)
 
 
 def yolo(neck: str, suppression: Mapping[str, object], **settings: Mapping[str, object]) -> Case:
@@ -248,3 +259,7 @@ CASES = {
     "mobilevit": classifier("MobileViT_XXS", 128),
     "efficientnet": classifier("EfficientNetB0"),
 }
+if GENERATION == 2:
+    CASES["faster_rcnn"] = without_scalars(CASES.pop("faster_rcnn"))
+else:  # This release of PaddleDetection can build these only with Paddle 2.
+    del CASES["ppyolo"], CASES["ssd"], CASES["faster_rcnn"]
