@@ -127,8 +127,11 @@ def perturbed(network: paddle.nn.Layer) -> paddle.nn.Layer:
     return network
 
 
-def with_statistics(network: paddle.nn.Layer, run: Callable[[], object]) -> paddle.nn.Layer:
-    """Gives each batch norm the scale of what it sees during `run`, so that signals do not fade."""
+def with_statistics(network: paddle.nn.Layer, run: Callable[[], object], shift: float = 0) -> paddle.nn.Layer:
+    """Gives each batch norm the scale of what it sees during `run`, so that signals do not fade.
+
+    A `shift` of their biases keeps activations nearer to linear, so that a deep network amplifies less.
+    """
 
     def adopt(norm: paddle.nn.Layer, inputs: Sequence[paddle.Tensor]) -> None:
         x = np.moveaxis(inputs[0].numpy(), 1, 0).reshape(inputs[0].shape[1], -1)
@@ -138,6 +141,8 @@ def with_statistics(network: paddle.nn.Layer, run: Callable[[], object]) -> padd
 
     perturbed(network).eval()
     norms = [part for part in network.sublayers() if hasattr(part, "_variance")]
+    for norm in norms if shift else ():
+        norm.bias.set_value(norm.bias + shift)
     hooks = [norm.register_forward_pre_hook(adopt) for norm in norms]
     with paddle.no_grad():
         run()

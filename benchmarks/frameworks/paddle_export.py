@@ -2,7 +2,9 @@
 
 import argparse
 import importlib
+import multiprocessing
 import shutil
+import sys
 from pathlib import Path
 
 
@@ -17,7 +19,12 @@ def main() -> None:
         if name in (arguments.names or [name]) and not folder.exists():
             unfinished = arguments.folder / "unfinished" / name
             shutil.rmtree(unfinished.parent, ignore_errors=True)
-            case.export(unfinished)
+            # Paddle and its toolkits keep settings in globals, which must not reach the next model.
+            child = multiprocessing.get_context("fork").Process(target=case.export, args=[unfinished])
+            child.start()
+            child.join()
+            if child.exitcode:
+                sys.exit(f"Paddle could not save {name}")
             unfinished.rename(folder)
             unfinished.parent.rmdir()
 

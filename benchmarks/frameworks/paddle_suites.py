@@ -124,7 +124,8 @@ def detector(side: int, **settings: Mapping[str, object]) -> Case:
                 deviation = (parameter.size / parameter.shape[0 if parameter.ndim == 4 else 1]) ** -0.5
                 parameter.set_value(np.random.normal(0, deviation / 2, parameter.shape).astype("float32"))
         example = paddle.randn([2, 3, side, side]), paddle.full([2, 2], float(side)), paddle.ones([2, 2])
-        return with_statistics(network, lambda: network(*example))
+        # Rounding must stay too small to change the order of the detections.
+        return with_statistics(network, lambda: network(*example), shift=1)
 
     inputs = {"im_shape": uniform(side - 9, side, "n", 2), "scale_factor": uniform(0.5, 1, "n", 2)}
     return traced(build, [{"n": 1}, {"n": 2}], image=floats("n", 3, side, side), **inputs)
