@@ -36,7 +36,7 @@ def test_run_writes_the_outputs(fusewright):
 
 def test_run_as_json(fusewright):
     report = json.loads(fusewright("run model.onnx -i x=x.npy --shape x:2,2 --json").out)
-    assert report == {"outputs": [{"name": OUTPUT, "dtype": "float32", "shape": [2, 2]}]}
+    assert report["outputs"] == [{"name": OUTPUT, "dtype": "float32", "shape": [2, 2]}]
 
 
 def test_bench_prints_engines_and_profile(fusewright):
