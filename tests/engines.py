@@ -25,7 +25,7 @@ from fusewright.runtime.machine import available_isas
 
 def emulated(isa):
     """Where the processor lacks AVX-512, its lanes, tiles, masks and words run on other instructions."""
-    dots = {name: replace(dot, intrinsic="") for name, dot in isa.dots.items()}
+    dots = {name: replace(dot, intrinsic="") for name, dot in isa.dots.items() if not dot.widening}
     return replace(isa, cpu="x86-64-v3", features="", vector_constraint="", dots=dots)
 
 

@@ -39,6 +39,7 @@ def integer_problem(seed):
         constant(integers(weight_type, *layer.weight_shape)), constant(r.choice((0, 0, 3)), weight_type)
     )
     zero, is_stored = integers(data_type, 1, seed=seed).reshape(()), r.random() < 0.5
+    zero = np.array(np.iinfo(data_type).min + 2, data_type) if seed % 3 == 0 else zero
 
     def function(x, given):
         return layer.function(centre(x, constant(zero) if is_stored else given), weights)
@@ -56,7 +57,7 @@ def test_integer_products_are_exact(isa, seed):
 
 
 @each_isa
-@pytest.mark.parametrize("weight", [127, -128])
+@pytest.mark.parametrize("weight", [127, -128, 64, -64, 65])
 def test_the_largest_products_do_not_saturate(isa, weight):
     def function(x):
         return matmul(

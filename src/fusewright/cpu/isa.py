@@ -30,11 +30,17 @@ class Dot:
     accumulates: bool = True
     #: Its time, in multiply-adds of floats.
     cost: float = 1
+    #: For one that leaves sums of two products in 16 bits, and saturates them: the one that adds those up.
+    widening: str = ""
 
     @property
     def count(self) -> int:
         """How many numbers a word holds."""
         return 4 // self.data.itemsize
+
+    @property
+    def spare_registers(self) -> int:
+        return (not self.accumulates) + bool(self.widening)
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class Isa:
     #: Instructions that relax a spinning core, and that give roughly the clock's ticks in a second.
     pause: str = field(repr=False)
     clock_rate: str = field(repr=False)
-    #: By precision. None of them saturates, which rules out `vpmaddubsw`.
+    #: By precision. Only that for "pairs" of bytes saturates.
     dots: Mapping[str, Dot] = field(default_factory=dict, repr=False, compare=False)
 
     def dot(self, precision: str) -> Dot:
@@ -97,7 +103,10 @@ AVX2 = Isa(
     fast_masked_stores=False,
     l1_bytes=32 << 10,
     l2_bytes=512 << 10,
-    dots={"i16": Dot(I16, I16, "llvm.x86.avx2.pmadd.wd", accumulates=False, cost=1.2)},
+    dots={
+        "i16": Dot(I16, I16, "llvm.x86.avx2.pmadd.wd", accumulates=False, cost=1.3),
+        "pairs": Dot(U8, I8, "llvm.x86.avx2.pmadd.ub.sw", False, 2.1, "llvm.x86.avx2.pmadd.wd"),
+    },
     **_X86,  # type: ignore[arg-type]
 )
 AVX512 = Isa(
@@ -109,7 +118,10 @@ AVX512 = Isa(
     fast_masked_stores=True,
     l1_bytes=32 << 10,
     l2_bytes=1 << 20,
-    dots={"i16": Dot(I16, I16, "llvm.x86.avx512.pmaddw.d.512", accumulates=False, cost=1.6)},
+    dots={
+        "i16": Dot(I16, I16, "llvm.x86.avx512.pmaddw.d.512", accumulates=False, cost=2),
+        "pairs": Dot(U8, I8, "llvm.x86.avx512.pmaddubs.w.512", False, 3, "llvm.x86.avx512.pmaddw.d.512"),
+    },
     **_X86,  # type: ignore[arg-type]
 )
 

@@ -16,8 +16,9 @@ from typing import Any
 
 from fusewright.cpu.kernels.blocking import Blocking
 from fusewright.cpu.kernels.kernel import Held, Kernel, Launch, Options, Vectors
+from fusewright.cpu.kernels.large_pairs import LargePairs
 from fusewright.cpu.kernels.narrow_rows import NarrowRows, Source
-from fusewright.cpu.kernels.narrowing import narrowing_for
+from fusewright.cpu.kernels.narrowing import has_small_weights, narrowing_for
 from fusewright.cpu.kernels.panels import BlockPanels, Column, Panels, Place, PlainPanels, WordPanels
 from fusewright.cpu.kernels.rows import Rows
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
@@ -64,6 +65,11 @@ class _Contraction:
         self.unroll = _unrolling(self.steps if self.dot else self.loops[-1].count)
         capacity = self.blocking.block_tiles * self.shape.rows
         self.narrow_rows = self.narrowing and NarrowRows(self.narrowing, dims.as_number(core.depth), capacity)
+        self.large_pairs = None
+        if self.narrow_rows and self.dot and self.dot.widening and not has_small_weights(core):
+            self.large_pairs = LargePairs(
+                self.k, self.narrow_rows, self.shape.rows, self.blocking.block_tiles
+            )
 
     def _weights(self) -> Panels:
         layout = self.columns, self.shape.vectors
@@ -126,28 +132,39 @@ class _Contraction:
         inner = self.loops[-1]
         source = Source(runs, dims.as_number(inner.count), self.k.size(inner.data_stride))
         self.narrow_rows.fill(0, rows.last - rows.first, source)
+        if self.large_pairs:
+            self.large_pairs.split(rows.last - rows.first)
 
     def _panel(self, place: Place, first: Int, last: Int) -> None:
         k, weights = self.k, self.weights
         starts = (place[-1] * weights.width + v * self.columns.width for v in range(self.shape.vectors))
         columns = [self.columns.at(start, clamp=True) for start in starts]
         finish = partial(self._finish, place, columns, first, last)
-        if not weights.is_compact:
-            self._by_tiles(place, first, last, partial(weights.vector, weights.start(place), columns), finish)
-            return
         are_few = self.row_count <= FEW_ROWS if isinstance(self.row_count, int) else last - first <= FEW_ROWS
-        for few in k.cases(are_few):
+        # Narrow weights arrive fast enough for a tile's spare rows to be what takes the time.
+        has_single = self.blocking.streams_weights and not (
+            isinstance(weights, PlainPanels) or self.large_pairs
+        )
+        for few in k.cases(has_single and are_few):
             if few:
                 self._by_rows(place, first, last, finish)
-                continue
-            unpacked = k.scratch(word_type(self.dot) if self.dot else self.dtype, self.steps * weights.width)
-            for steps in weights.unpacked(place):
-                for step, vectors in steps:
-                    for v, vector in enumerate(vectors):
-                        (unpacked + step * weights.width + v * vector.lanes).store(
-                            vector, Lanes(vector.lanes)
-                        )
-            self._by_tiles(place, first, last, partial(Panels.vector, weights, unpacked, ()), finish)
+            elif weights.is_compact:
+                self._by_tiles(
+                    place, first, last, partial(Panels.vector, weights, self._unpack(place), ()), finish
+                )
+            else:
+                self._by_tiles(
+                    place, first, last, partial(weights.vector, weights.start(place), columns), finish
+                )
+
+    def _unpack(self, place: Place) -> Pointer:
+        width, lanes = self.weights.width, Lanes(self.columns.width)
+        unpacked = self.k.scratch(word_type(self.dot) if self.dot else self.dtype, self.steps * width)
+        for steps in self.weights.unpacked(place):
+            for step, vectors in steps:
+                for v, vector in enumerate(vectors):
+                    (unpacked + step * width + v * lanes.count).store(vector, lanes)
+        return unpacked
 
     def _by_tiles(
         self,
@@ -164,6 +181,8 @@ class _Contraction:
                 numbers = (minimum(row + r, last - 1) - first for r in range(height))
                 pointers = [self.narrow_rows.words(number).pinned() for number in numbers]
                 tile.multiply(pointers, 1, vector, self.narrow_rows.steps, self.unroll, ahead)
+                if self.large_pairs:
+                    self.large_pairs.add_further_steps(tile, row - first, vector)
             else:
                 with self._window(self.rows, [row + r for r in range(height)]) as (pointers, tap):
                     count, stride = k.size(inner.count, small=8), k.size(inner.data_stride)

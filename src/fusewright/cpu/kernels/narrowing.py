@@ -20,6 +20,8 @@ I16_MAX = 32767
 TINY = 1e-30
 #: Data beyond this many times its calibrated range is not clipped: the run is repeated in f32.
 OUTLIER = 2
+#: The steps above the lowest byte at which a zero point still means that large bytes are rare.
+LOW_ZERO = 32
 
 
 @dataclass(frozen=True)
@@ -195,9 +197,30 @@ class Calibrated(Narrowing):
 
 def dot_for(isa: Isa, core: Contraction) -> Dot | None:
     """None for a core that multiplies the elements as they are."""
-    if isinstance(core, IntegerContraction):
-        return isa.dot("int8" if core.weights.buffer.dtype == I8 else "i16")
-    return isa.dot(core.rounding.precision) if isinstance(core, RoundedContraction) else None
+    if not isinstance(core, IntegerContraction | RoundedContraction):
+        return None
+    precision = core.rounding.precision if isinstance(core, RoundedContraction) else "int8"
+    if core.weights.buffer.dtype == I16:
+        return isa.dot("i16")
+    takes_pairs = precision == "int8" and "int8" not in isa.dots and "pairs" in isa.dots
+    return isa.dot(
+        "pairs" if takes_pairs and (_has_small_data(core) or has_small_weights(core)) else precision
+    )
+
+
+def has_small_weights(core: Contraction) -> bool:
+    """Whether two products of them and any bytes fit 16 bits."""
+    weights = core.weights.buffer.data
+    return weights is not None and weights.dtype == I8 and -64 <= weights.min() <= weights.max() <= 64
+
+
+def _has_small_data(core: Contraction) -> bool:
+    """Whether 0 lies near the bottom of the range, and with it most of the data."""
+    if isinstance(core, RoundedContraction):
+        return -core.rounding.low * 255 <= (core.rounding.high - core.rounding.low) * LOW_ZERO
+    assert isinstance(core, IntegerContraction)
+    zero = core.zero.buffer
+    return zero.is_constant and core.zero.constant.item() - value_range(zero.dtype)[0] <= LOW_ZERO
 
 
 def narrowing_for(k: Kernel, core: Contraction) -> Narrowing | None:

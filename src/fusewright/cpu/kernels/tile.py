@@ -49,7 +49,7 @@ def choose_tile(
         TileShape(r, v)
         for v in range(1, max(min(max_vectors, MAX_VECTORS, vectors), 1) + 1)
         for r in range(1, max(min(MAX_ROWS, rows), 1) + 1)
-        if r * v + min(r, v) + 1 + bool(dot and not dot.accumulates) <= isa.registers
+        if r * v + min(r, v) + 1 + (dot.spare_registers if dot else 0) <= isa.registers
     ]
     return min(shapes, key=lambda shape: shape.cycles_for(rows, vectors))
 
@@ -83,7 +83,7 @@ class Tile:
         self, k: Kernel, shape: TileShape, dtype: DType, initial: float = 0, dot: Dot | None = None
     ) -> None:
         self._k, self.shape, self._width = k, shape, k.isa.lanes(dtype)
-        self._multiply_add = partial(dot_product, dot) if dot else fma
+        self._dot, self._multiply_add = dot, partial(dot_product, dot) if dot else fma
         if shape.rows * shape.vectors > k.isa.registers // 2:
             k.vacate_vector_registers()
         self._initial = k.constant(initial, dtype, self._width)
@@ -154,8 +154,11 @@ class Tile:
             yield [(r, v, (spilled + (r * vectors + v) * self._width).load(lanes)) for r, v in places]
 
     def _add(self, places: Iterator[tuple[int, int]], data: Sequence[Val], weights: Sequence[Val]) -> None:
-        updated = []
-        for (r, v), x, w in zip(places, data, weights):
-            updated.append(self._multiply_add(x, w, self.sums[r][v].value))
-            self.sums[r][v].value = updated[-1]
+        sums = [self.sums[r][v] for r, v in places]
+        if self._dot and not self._dot.accumulates:
+            # Additions that follow their products at once take the multipliers' turns.
+            self._k.fence([dot_product(self._dot, x, w) for x, w in zip(data, weights)][:2])
+        updated = [self._multiply_add(x, w, total.value) for x, w, total in zip(data, weights, sums)]
+        for total, value in zip(sums, updated):
+            total.value = value
         self._k.fence(updated)

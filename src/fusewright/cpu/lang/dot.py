@@ -1,10 +1,12 @@
 """Words of narrow numbers, and their dot products."""
 
+from collections.abc import Sequence
+
 from fusewright.cpu.isa import Dot
 from fusewright.cpu.lang.memory import Lanes, Pointer, narrow, stored_type, widen
 from fusewright.cpu.lang.values import Val, fma, llvm_type
 from fusewright.ir import DType
-from fusewright.ir.types import BF16, F32, I32, is_float
+from fusewright.ir.types import BF16, F32, I16, I32, is_float
 
 
 def sum_type(dot: Dot) -> DType:
@@ -22,17 +24,20 @@ def load_words(dot: Dot, weights: Pointer, width: int) -> Val:
     return weights.load(Lanes(width * dot.count)).astype(dot.weights).bits_as(word_type(dot))
 
 
-def dot_product(dot: Dot, data: Val, weights: Val, total: Val) -> Val:
-    """`total` plus, in each lane, the products of the numbers in the two words."""
-    operands = (data.spread(total.lanes), dot.data), (weights, dot.weights)
-    if not dot.intrinsic:
-        for x, w in zip(*(_numbers(words, dtype, total.dtype) for words, dtype in operands)):
-            total = fma(x, w, total)
-        return total
-    vectors = [_as_operand(words, dtype) for words, dtype in operands]
-    listed = ", ".join([str(total)] * dot.accumulates + [text for text, _ in vectors])
-    result = total.derive(f"call {total.type} @{dot.intrinsic}({listed})", *(value for _, value in vectors))
-    return result if dot.accumulates else total + result
+def dot_product(dot: Dot, data: Val, weights: Val, total: Val | None = None) -> Val:
+    """In each lane, the products of the numbers in the two words, added up and to any `total`."""
+    operands = (data.spread(weights.lanes), dot.data), (weights, dot.weights)
+    start = Val.literal(data.code, 0, sum_type(dot), weights.lanes)
+    result = start if total is None or not dot.accumulates else total
+    if dot.widening:
+        pairs = _call(dot.intrinsic, Val.literal(data.code, 0, I16, 2 * weights.lanes), [], operands)
+        result = _call(dot.widening, result, [], [(pairs, I16), (pairs.like(1), I16)])
+    elif dot.intrinsic:
+        result = _call(dot.intrinsic, result, [result] * dot.accumulates, operands)
+    else:
+        for x, w in zip(*(_numbers(words, dtype, result.dtype) for words, dtype in operands)):
+            result = fma(x, w, result)
+    return result if total is None or dot.accumulates else total + result
 
 
 def _numbers(words: Val, dtype: DType, wide: DType) -> list[Val]:
@@ -42,11 +47,14 @@ def _numbers(words: Val, dtype: DType, wide: DType) -> list[Val]:
     return [numbers.shuffle(numbers, list(range(first, numbers.lanes, count))) for first in range(count)]
 
 
-def _as_operand(words: Val, dtype: DType) -> tuple[str, Val]:
-    lanes = words.lanes * 4 // dtype.itemsize
-    vector = f"<{lanes} x bfloat>" if dtype == BF16 else llvm_type(dtype, lanes)
-    value = words.derive(f"bitcast {words} to {vector}")
-    return f"{vector} {value.text}", value
+def _call(intrinsic: str, like: Val, sums: Sequence[Val], operands: Sequence[tuple[Val, DType]]) -> Val:
+    texts, vectors = list(map(str, sums)), []
+    for words, dtype in operands:
+        lanes = words.lanes * words.dtype.itemsize // dtype.itemsize
+        vector = f"<{lanes} x bfloat>" if dtype == BF16 else llvm_type(dtype, lanes)
+        vectors.append(words.derive(f"bitcast {words} to {vector}"))
+        texts.append(f"{vector} {vectors[-1].text}")
+    return like.derive(f"call {like.type} @{intrinsic}({', '.join(texts)})", *sums, *vectors)
 
 
 def as_bfloat(dot: Dot, x: Val) -> Val:
