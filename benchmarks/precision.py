@@ -4,9 +4,10 @@ The peers run in f32, except OpenVINO beside bf16. Neither the input that is tim
 checked are among the samples. With "auto", it fails if one of them is outside the tolerance.
 """
 
+import os
 import statistics
+import tempfile
 from collections import Counter
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -14,19 +15,15 @@ import typer
 import fusewright as fw
 from benchmarks import catalog
 from fusewright.bench.comparison import compare_engines
-from fusewright.bench.engines import Job, Loaded, installed_engines, load
+from fusewright.bench.engines import OWN_F32, Job
 from fusewright.cli import options
 from fusewright.cli.display import print_table
+from fusewright.runtime.cache.folder import Folder
 from fusewright.runtime.precision import CPU_PRECISIONS, PrecisionRequest
 from fusewright.tune.samples import error_of
 from fusewright.verify.oracle import Oracle
 
 SEARCHED, UNSEEN = 8, 8
-OWN_F32 = "fusewright f32"
-
-
-def load_in_f32(job: Job) -> Loaded:
-    return load("fusewright", replace(job, precision=PrecisionRequest()))
 
 
 def measure(
@@ -38,8 +35,8 @@ def measure(
     request = PrecisionRequest.checked(
         precision, tolerance if precision == "auto" else None, samples, CPU_PRECISIONS
     )
-    job = Job(path, unseen[0], threads, precision=request, loaders={OWN_F32: load_in_f32})
-    engines = compare_engines(job, [*installed_engines(), OWN_F32]).engines
+    job = Job(path, unseen[0], threads, cache=Folder.from_environment().path, precision=request)
+    engines = compare_engines(job).engines
     ours, own = engines.pop("fusewright"), engines.pop(OWN_F32).relative_time.median
     best = min(each.relative_time.median for each in engines.values())
 
@@ -65,9 +62,10 @@ def main(
     threads: options.Threads = None,
 ) -> None:
     """Time models in a narrower precision beside the faster peer, and beside Fusewright's own f32."""
-    figures, rows = zip(
-        *(measure(name, precision, tolerance, threads) for name in catalog.select(names or catalog.FLOATS))
-    )
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["FUSEWRIGHT_CACHE_DIR"] = cache  # Through it, the plan that is checked is the one timed.
+        chosen = catalog.select(names or catalog.FLOATS)
+        figures, rows = zip(*(measure(name, precision, tolerance, threads) for name in chosen))
     errors, *ratios = zip(*figures)
     means = [
         "geometric mean",

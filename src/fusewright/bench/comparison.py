@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fusewright.bench.engines import ORACLE, Job, Tensors, installed_engines
+from fusewright.bench.engines import ORACLE, OWN_F32, Job, Tensors, installed_engines
 from fusewright.bench.process import EngineProcess, engine_process
 from fusewright.bench.results import Comparison, Measurement, Ratio
 from fusewright.bench.worker import Worker
@@ -53,7 +53,8 @@ def compare_engines(
     """
     job = replace(job, model=identified(job.model))
     framework = [job.model.format.framework] if isinstance(job.model, Original) else []
-    subject, *peers = engines = engines or [*installed_engines(), *framework]
+    own = [OWN_F32] * (job.precision.name != "f32")
+    subject, *peers = engines = engines or [*installed_engines(), *framework, *own]
     contestants: dict[str, _Contestant] = {}
     notes: dict[str, str] = {}
 
@@ -69,7 +70,7 @@ def compare_engines(
 
     with ExitStack() as processes:
         folder = Path(processes.enter_context(tempfile.TemporaryDirectory()))
-        job = replace(job, cache=folder / "cache")
+        job = replace(job, cache=job.cache or folder / "cache")
         if framework and not {"fusewright", *framework} >= {*engines}:
             job = replace(job, translation=folder / "model.onnx")
             save_onnx(read_source(job.model), job.onnx)

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,8 @@ from fusewright.runtime.precision import PrecisionRequest
 Tensors = Mapping[str, np.ndarray]
 #: The engine that gives the right outputs of a model of another format: its framework, unoptimized.
 ORACLE = "oracle"
+#: A peer of Fusewright in a lower precision.
+OWN_F32 = "fusewright f32"
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Job:
     inputs: Tensors
     threads: int | None = None
     shapes: Mapping[str, Sequence[int]] | None = None  # those that Fusewright pins
-    cache: Path | None = None  # Fusewright's, in place of the user's
+    cache: Path | None = None  # Fusewright's, in place of an empty one
     #: Fusewright's. The peers run in f32, but for OpenVINO beside bf16.
     precision: PrecisionRequest = field(default_factory=PrecisionRequest)
     #: The interpreter of each engine that has an environment of its own.
@@ -103,6 +105,8 @@ LOADERS = {"fusewright": _load_fusewright, "onnxruntime": _load_onnxruntime, "op
 
 def load(engine: str, job: Job) -> Loaded:
     """An engine that is not among `LOADERS` is the model's own framework."""
+    if engine == OWN_F32:
+        return _load_fusewright(replace(job, precision=PrecisionRequest()))
     loader = job.loaders.get(engine) or LOADERS.get(engine)
     return loader(job) if loader else _load_framework(job, optimize=engine != ORACLE)
 

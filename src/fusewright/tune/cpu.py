@@ -14,6 +14,7 @@ from fusewright.cpu.precisions import Choice, Plan, relative_times
 from fusewright.errors import InputError
 from fusewright.ir import Graph, Node
 from fusewright.ir.types import F32, is_float
+from fusewright.lowering.cores import is_depthwise
 from fusewright.lowering.estimate import estimator
 from fusewright.ops.convolution import Conv
 from fusewright.ops.matmul import MatMul
@@ -165,9 +166,7 @@ class _Chooser:
 
 def _named_layers(graph: Graph) -> dict[str, Node]:
     """One node of a file may have become several products."""
-    nodes = dict.fromkeys(
-        n for n in graph.all_nodes() if isinstance(n.op, Conv | MatMul) and n.output.dtype == F32
-    )
+    nodes = dict.fromkeys(filter(_is_dense_product, graph.all_nodes()))
     layers: dict[str, Node] = {}
     repeats: Counter[str] = Counter()
     for node in nodes:
@@ -177,3 +176,10 @@ def _named_layers(graph: Graph) -> dict[str, Node]:
             node.name = f"{name} ({repeats[name] + 1})"
         layers[node.name] = node
     return layers
+
+
+def _is_dense_product(node: Node) -> bool:
+    is_dense = isinstance(node.op, MatMul) or (
+        isinstance(node.op, Conv) and not is_depthwise(node.op, node.inputs[1])
+    )
+    return is_dense and node.output.dtype == F32

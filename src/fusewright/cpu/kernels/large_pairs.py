@@ -1,7 +1,7 @@
 """Keeps sums exact with an instruction that adds two products of bytes in 16 bits, and saturates.
 
 That cannot happen while two neighbouring bytes of data add up to 256 at most. Behind a ReLU nearly all do.
-Where a step of a tile's sum has a larger pair, its bytes are halved, and the other halves make a further step.
+Where a step of a tile's sum has a larger pair, its bytes are halved, and the rest makes a further step.
 """
 
 from collections.abc import Callable
