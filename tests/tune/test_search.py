@@ -62,6 +62,15 @@ def test_slow_trials_measure_layers_in_groups(monkeypatch):
     assert (sorted(outcome.plan), len(calls)) == (list(range(10, 80)), 11)
 
 
+def test_a_long_tail_is_allowed_for():
+    """Of a text recognizer, whose error on a further input was 1.7e-2."""
+    assert expected_error([3.3e-4, 1e-4, 2.1e-4, 7.3e-4, 5.9e-4, 5.6e-4, 1.3e-3, 2.2e-4]) > 1.7e-2
+
+
+def test_a_sample_that_shows_no_error_does_not_widen_the_margin():
+    assert expected_error([1e-3] * 7 + [1e-9]) == expected_error([1e-3] * 8)
+
+
 def test_few_or_scattered_samples_widen_the_margin():
     assert expected_error([1e-3]) > expected_error([1e-3] * 8) > 1e-3
     assert expected_error([1e-3, 2e-4] * 4) > expected_error([1e-3] * 8)

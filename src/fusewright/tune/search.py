@@ -23,8 +23,11 @@ MIN_GROUPS = 8
 MAX_ATTEMPTS = 6
 #: As parts of the tolerance: the error that an attempt aims for, and one that is near enough to stop at.
 AIM, NEAR = 0.9, 0.75
-#: How many standard deviations of its logarithm the error of an unseen input may lie above the mean.
-DEVIATIONS = 3
+#: How many standard deviations of its logarithm the error of an unseen input may lie above the mean. From
+#: eight samples of a log-normal error, one input in a thousand lies further.
+DEVIATIONS = 5
+#: An error this many times below the largest says nothing of how large errors get. It also caps the margin.
+MAX_SPREAD = 50
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,11 @@ class Outcome(Generic[Layer]):
 def expected_error(errors: Sequence[float]) -> float:
     """A bound for inputs like the samples. The fewer those are, and the more they differ, the wider it is."""
     bound = max(errors) * (1 + 1 / math.sqrt(len(errors)))
-    if len(errors) < 2 or not 0 < min(errors) <= bound < math.inf:
+    logarithms = [math.log(error) for error in errors if bound / MAX_SPREAD < error < math.inf]
+    if len(logarithms) < 2:
         return bound
-    logarithms = [math.log(error) for error in errors]
-    spread = math.exp(min(statistics.mean(logarithms) + DEVIATIONS * statistics.stdev(logarithms), 0))
-    return max(bound, min(spread, 2 * bound))
+    highest = statistics.mean(logarithms) + DEVIATIONS * statistics.stdev(logarithms)
+    return max(bound, min(math.exp(highest), MAX_SPREAD * max(errors)))
 
 
 def search(

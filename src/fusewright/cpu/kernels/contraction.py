@@ -109,9 +109,12 @@ class _Contraction:
         return k.launch("contraction", dims.product(sizes), self._cycles(dims.product(batches)), flops)
 
     def _cycles(self, batches: Dim) -> Dim:
-        """Reading a weight that is used only once costs about as much as four multiply-adds."""
-        for_each_row = self.steps + self.terms.cost
-        instructions = batches * self.columns.count * (self.row_count * for_each_row + 4 * self.steps)
+        """Reading a weight that is used only once costs about as much as four multiply-adds.
+
+        Narrow operands count as wide ones: on fewer threads than its neighbours, a layer would wait for data.
+        """
+        for_each_row = self.core.depth + self.terms.cost
+        instructions = batches * self.columns.count * (self.row_count * for_each_row + 4 * self.core.depth)
         return dims.floordiv(instructions, FMA_RATE)
 
     def _zeros(self) -> Pointer:
