@@ -189,3 +189,13 @@ def test_a_pair_gives_no_negative_zero():
         "float[N] x", "q = QuantizeLinear(x, one, z) y = DequantizeLinear(q, one, z)", z=np.int8(0)
     )
     assert not np.signbit(fw.compile(model).run({"x": np.float32([-0.25])})["y"]).any()
+
+
+def test_of_two_products_that_are_added_one_is_stored_as_bytes():
+    body = """x = DequantizeLinear(q, half, z) u = DequantizeLinear(v, s) t = DequantizeLinear(w, s)
+              a = MatMul(x, u) b = QuantizeLinear(a, two, z) c = DequantizeLinear(b, two, z)
+              d = MatMul(x, t) e = QuantizeLinear(d, two, z) f = DequantizeLinear(e, two, z) y = Add(c, f)"""
+    v, w = np.split(octets(32, 24).view(np.int8), 2)
+    model = model_of("uint8[5,16] q", body, v=v, w=w, s=2.0**-7, z=np.uint8(128))
+    engine = assert_same_as_oracle(model, {"q": octets(5, 16)}, {"int8"})
+    assert [step.detail.partition("[")[0] for step in engine.steps] == ["uint8", "float32"]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fusewright.ir import Node, Shape, Value
-from fusewright.ir.types import working_type
+from fusewright.ir.types import I8, U8, working_type
 from fusewright.ops.convolution import Conv
 from fusewright.ops.elementwise import Cast, Elementwise
 from fusewright.ops.indexing import Gather, GatherElements
@@ -117,7 +117,9 @@ class Fusion:
         if isinstance(node.op, Fold):
             return aligned and not group.core and _folds_alike(node, group)
         if value in self._follows_core:  # An epilogue costs less there than in another kind of kernel.
-            return aligned and not group.fold and value.shape == root.shape
+            # Where two products meet, one is stored, and best as the bytes that it becomes.
+            is_smallest = group.core is not None and value.dtype in (U8, I8)
+            return aligned and not group.fold and value.shape == root.shape and not is_smallest
         return True
 
     def _absorbs(self, reader: Node, position: int, value: Value) -> bool:

@@ -91,8 +91,19 @@ def _is_short(quantize: Quantize, scale: Value) -> bool:
 
 
 def _is_undone_at_once(integers: Value) -> bool:
+    """Of two such pairs that meet, one must be stored anyway, and its integers take the least room."""
+    if not _has_sole_inverse(integers):
+        return False
+    sums = (reader for reader in integers.readers[0].output.readers if reader.op == add)
+    partners = (each.inputs[1] for each in sums if each.inputs[0].producer is integers.readers[0])
+    return not any(
+        isinstance(other.op, Dequantize) and _has_sole_inverse(other.operands[0]) for other in partners
+    )
+
+
+def _has_sole_inverse(integers: Value) -> bool:
     reader, *others = integers.readers
-    zero = integers.operands[2].scalar
+    zero = integers.operands[2].scalar if isinstance(integers.op, Quantize) else None
     return (
         not others and reader.op == Dequantize(F32) and zero is not None and reader.inputs[2].scalar == zero
     )
