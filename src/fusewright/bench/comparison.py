@@ -20,6 +20,7 @@ from fusewright.errors import Error
 from fusewright.formats.naming import Original, identified
 from fusewright.formats.onnx.writer import save_onnx
 from fusewright.pipeline.sources import read_source
+from fusewright.progress import shown, stage
 from fusewright.verify.compare import MismatchError, output_error
 from fusewright.verify.oracle import Oracle
 
@@ -74,15 +75,16 @@ def compare_engines(
         if framework and not {"fusewright", *framework} >= {*engines}:
             job = replace(job, translation=folder / "model.onnx")
             save_onnx(read_source(job.model), job.onnx)
-        contestants[subject] = _start(subject, job, processes, restart)
+        with stage(f"Starting {subject}"):
+            contestants[subject] = _start(subject, job, processes, restart)
         job = replace(job, threads=contestants[subject].threads)
         for name in peers:
-            with dropping_failed_peer(name):
+            with dropping_failed_peer(name), stage(f"Starting {name}"):
                 contestants[name] = _start(name, job, processes, restart)
         for name, contestant in contestants.items():
             if restart and (reason := contestant.process.ask(Worker.cache_miss)):
                 notes[name] = f"The warm start compiled the model again: {reason}."
-        for number in range(rounds):
+        for number in shown(range(rounds), "Timing the engines"):
             # Going back and forth spreads any advantage of going first.
             for name, contestant in list(contestants.items())[:: -1 if number % 2 else 1]:
                 with dropping_failed_peer(name):
@@ -139,6 +141,7 @@ def _answer(job: Job) -> tuple[str, Tensors]:
     return "the model as Fusewright reads it, in ONNX Runtime", stand_in.run(job.inputs)
 
 
+@stage("Checking the outputs")
 def _check(job: Job, outputs: dict[str, Tensors]) -> tuple[str | None, dict[str, float], dict[str, str]]:
     """The oracle, each engine's error, and the reason for each engine that has none."""
     try:

@@ -20,6 +20,8 @@ from fusewright.lowering.lifetimes import slots_of
 from fusewright.lowering.lower import lower, supports
 from fusewright.lowering.region import Region
 from fusewright.lowering.schedule import Host, Schedule, Whole, describe, flattened, rewritten
+from fusewright.lowering.wiring import wired
+from fusewright.progress import shown
 from fusewright.runtime.program import Program
 
 
@@ -40,7 +42,7 @@ def compile_graph(
     options = Options(isa, estimator(graph), exact_places)
     steps = []
     with Library(options) as library:
-        for step in flattened(schedule.steps):
+        for step in shown(list(flattened(schedule.steps)), "Generating kernels"):
             if isinstance(step, Region | Whole):
                 name, launch = library.add(step)
                 steps.append(describe(step, launch.kind, name))
@@ -72,7 +74,7 @@ def compile_graph(
             for symbol in dims.symbols_of(d)
         ),
         messages=list(image.messages),
-        steps=steps,
+        steps=wired(steps, schedule),
         host_steps=entry.host_steps,
         constants=entry.constants,
     )

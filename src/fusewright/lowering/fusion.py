@@ -40,6 +40,8 @@ class Group:
     fold: Node | None = None
     #: The nodes that are computed at the region's own point, not at one that an index leads to.
     aligned: set[Node] = field(default_factory=set)
+    #: Why its result joined no other group.
+    unfused: str = ""
 
 
 class Fusion:
@@ -87,11 +89,8 @@ class Fusion:
         aligned = group is not None and all(
             reader in group.aligned and isinstance(reader.op, Elementwise | Fold) for reader in readers
         )
-        if (
-            group
-            and all(self.groups.get(reader) is group for reader in readers)
-            and self._joins(node, group, aligned)
-        ):
+        objection = self._objection(node, aligned)
+        if group and not objection:
             group.nodes.append(node)
         elif _widens(node) and all(
             use[0] in self.groups and self._absorbs(*use, node.output) for use in node.output.uses
@@ -99,7 +98,7 @@ class Fusion:
             self._repeated[node.output] = MAX_REPEATED  # Its operand is stored, in half the bytes.
             return
         else:
-            group, aligned = Group([node]), True
+            group, aligned = Group([node], unfused=objection), True
         self.groups[node] = group
         if aligned and not _may_broadcast(node.output, group):
             group.aligned.add(node)
@@ -108,19 +107,29 @@ class Fusion:
         elif isinstance(node.op, Fold):
             group.fold = node
 
-    def _joins(self, node: Node, group: Group, aligned: bool) -> bool:
-        value, root = node.output, group.nodes[0].output
-        if len(group.nodes) >= MAX_NODES or not all(self._absorbs(*use, value) for use in value.uses):
-            return False
-        if isinstance(node.op, CORES):
-            return aligned and not group.core and not group.fold and value.shape == root.shape
-        if isinstance(node.op, Fold):
-            return aligned and not group.core and _folds_alike(node, group)
-        if value in self._follows_core:  # An epilogue costs less there than in another kind of kernel.
-            # Where two products meet, one is stored, and best as the bytes that it becomes.
-            is_smallest = group.core is not None and value.dtype in (U8, I8)
-            return aligned and not group.fold and value.shape == root.shape and not is_smallest
-        return True
+    def _objection(self, node: Node, aligned: bool) -> str:
+        """Why the node cannot join the group of its readers, in words for users. Empty if it can."""
+        value, readers = node.output, node.output.readers
+        if outside := [reader for reader in readers if reader not in self.groups]:
+            return _needs_memory(outside[0])
+        if len({self.groups[reader].nodes[0] for reader in readers}) != 1:
+            return "several steps read it"
+        group = self.groups[readers[0]]
+        if len(group.nodes) >= MAX_NODES:
+            return f"the next kernel already has {MAX_NODES} operators"
+        if refusing := [use[0] for use in value.uses if not self._absorbs(*use, value)]:
+            return f"{refusing[0].op.name} would compute its elements more than once"
+        is_core, is_fold = isinstance(node.op, CORES), isinstance(node.op, Fold)
+        # An epilogue costs less after its core than in another kind of kernel.
+        if not (is_core or is_fold or value in self._follows_core):
+            return ""
+        # Where two products meet, one is stored, and best as the bytes that it becomes.
+        if group.core and (is_core or is_fold or value.dtype in (U8, I8)):
+            return "the next kernel already has a product or a window"
+        if group.fold and not is_fold:
+            return "the next kernel is a reduction"
+        fits = _folds_alike(node, group) if is_fold else value.shape == group.nodes[0].output.shape
+        return "" if aligned and fits else "the next kernel runs over another shape"
 
     def _absorbs(self, reader: Node, position: int, value: Value) -> bool:
         """Whether computing the value inside this reader would compute each element about once."""
@@ -134,6 +143,12 @@ class Fusion:
             case Gather() | GatherElements():
                 return position == 1 and value.type.size == reader.output.type.size
         return False
+
+
+def _needs_memory(reader: Node) -> str:
+    if not reader.outputs:
+        return "it is an output of the model, a branch or a loop"
+    return f"{reader.op.name} takes it from memory"
 
 
 def _widens(node: Node) -> bool:

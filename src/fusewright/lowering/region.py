@@ -222,6 +222,8 @@ class Region:
     #: The node that gives the output, and the operators fused here.
     name: str = ""
     operators: tuple[str, ...] = ("Copy",)
+    #: Why it is not part of the region that reads its output.
+    unfused: str = ""
 
     @classmethod
     def copy(cls, source: View, destination: View, name: str = "") -> Region:

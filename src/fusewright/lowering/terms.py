@@ -51,7 +51,7 @@ def build_region(
     region = builder.region(root.output, destination)
     reduced = fold.op.axes if fold and isinstance(fold.op, Fold) else ()
     operators = tuple(node.op.name for node in reversed(group.nodes))
-    return replace(region, reduced=reduced, name=root.name, operators=operators)
+    return replace(region, reduced=reduced, name=root.name, operators=operators, unfused=group.unfused)
 
 
 class _Builder:

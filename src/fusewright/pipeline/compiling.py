@@ -18,6 +18,7 @@ from fusewright.pipeline.sources import Contents
 from fusewright.pipeline.specialising import Shapes, Specialiser
 from fusewright.pipeline.targets import CPU
 from fusewright.pipeline.unsupported import refuse_unsupported, stand_in
+from fusewright.progress import stage
 from fusewright.runtime.blueprint import Blueprint, Variant
 from fusewright.runtime.inputs import check_names
 from fusewright.runtime.machine import without_extensions
@@ -47,6 +48,7 @@ class ParsedModel:
         return self._contents.external_files
 
     @cached_property
+    @stage("Reading the model")
     def blueprint(self) -> Blueprint:
         return blueprint_of(self._contents.take_network(), *self._options)
 
@@ -57,6 +59,7 @@ def blueprint_of(network: Network, shapes: Shapes, isa: str, tuning: Tuning | No
     if specialiser.decisive:  # What no input can change is reported now, not on first use.
         refuse_unsupported(network.graph, undecided_too=False)
 
+    @stage("Compiling")
     def build(variant: Variant) -> Program:
         graph = specialiser.graph_for(variant.given)
         refuse_unsupported(graph, undecided_too=True)

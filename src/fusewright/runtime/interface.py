@@ -36,6 +36,12 @@ class Step:
     #: For a convolution or a matrix product: its name, and the type that it multiplies.
     layer: str = ""
     precision: str = ""
+    #: On the CPU: the numbers of the earlier steps that it reads, and the model's inputs and outputs there.
+    sources: tuple[int, ...] = ()
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    #: Why its result is stored, and not computed within the step that reads it.
+    unfused: str = ""
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from fusewright.cpu.precisions import SWITCHES, Choice, switchable
 from fusewright.errors import InputError
 from fusewright.ir import Graph
 from fusewright.pipeline.unsupported import stand_in
+from fusewright.progress import shown
 from fusewright.runtime.call import NotFinite
 from fusewright.runtime.executable import Executable
 from fusewright.runtime.precision import Sample
 from fusewright.tune.samples import error_of, output_parts
-from fusewright.tune.search import shown
 
 #: Precisions take turns in rounds, so that a change in the machine's speed meets them all.
 MIN_ROUNDS, MAX_ROUNDS = 3, 15

@@ -6,7 +6,6 @@ prediction to choose by. A plan is only ever accepted on its own measured error.
 
 import math
 import statistics
-import sys
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +13,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from fusewright.progress import shown
+
 Layer = TypeVar("Layer", bound=Hashable)
-Item = TypeVar("Item")
 
 #: Layers are measured in groups of neighbours where singly would take longer than this.
 SENSITIVITY_SECONDS = 20
@@ -148,12 +148,3 @@ def _best(
 
 def _plan(options: Iterable[Option[Layer]]) -> dict[Layer, str]:
     return {option.layer: option.precision for option in options}
-
-
-def shown(items: Sequence[Item], description: str) -> Iterable[Item]:
-    """With a progress bar on a terminal, and nothing in a pipe."""
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(file=sys.stderr)
-    return track(items, description, console=console, transient=True) if console.is_terminal else items

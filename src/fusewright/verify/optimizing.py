@@ -17,6 +17,7 @@ from fusewright.formats.onnx.scopes import all_nodes
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.writer import Draft
 from fusewright.pipeline.exporting import Export, Options
+from fusewright.progress import stage
 from fusewright.rewrite.driver import BrokenRule, Edit
 from fusewright.runtime.precision import PrecisionReport
 from fusewright.verify.bisection import first_wrong_edit
@@ -78,6 +79,7 @@ class _Attempt:
     verdict: Verdict
 
 
+@stage("Optimizing")
 def optimize_file(
     file: OnnxFile, options: Options, checks: Checks, output: Path | None
 ) -> tuple[Network, Report]:
@@ -95,7 +97,8 @@ def optimize_file(
             reference.consult(file.original, of_rewrites=True, is_cut=bool(options.inputs or options.outputs))
 
         def attempt(banned: Sequence[str], edit_count: int | None) -> _Attempt:
-            network, rewriter = export.rewritten(banned, edit_count)
+            with stage("Rewriting"):
+                network, rewriter = export.rewritten(banned, edit_count)
             draft = Draft.of(network)
             size, verdict = None, LoadCheck.UNCHECKED
             if judge:
@@ -131,6 +134,7 @@ def _first_right(attempt: Callable[[Sequence[str], int | None], _Attempt]) -> tu
         left_out.append(_culprit(result, partial(attempt, banned)))
 
 
+@stage("Looking for the rule that is wrong")
 def _culprit(wrong: _Attempt, attempt: Callable[[int], _Attempt]) -> LeftOut:
     verdicts = {len(wrong.edits): wrong.verdict}
 

@@ -19,6 +19,7 @@ from fusewright.ir.types import UNKNOWN
 from fusewright.ops.foreign import Opaque
 from fusewright.ops.window import to_channels_last
 from fusewright.pipeline.sources import open_source
+from fusewright.progress import stage
 from fusewright.verify.compare import Distance, MismatchError, distance
 from fusewright.verify.harness import BEFORE_SQUASHING, CONDITION, Harness, Hole, may_draw
 from fusewright.verify.oracle import OracleError
@@ -85,6 +86,7 @@ class Reference:
             self._is_loadable, self._is_harnessed = True, self._file is not file
             self._collect(Probes(network, test_shapes or {}), samples)
 
+    @stage("Comparing with the source")
     def judge(self, other: Path | OnnxFile, channels_last: Collection[str] = ()) -> Verdict:
         """`channels_last` names the inputs and outputs that `other` has in that layout."""
         if not self._is_loadable:
@@ -129,6 +131,7 @@ class Reference:
         self._notes += [f"{node.label} was not run: {_why_not(node)}." for node in holes]
         return read_onnx(self._file.model, file.path)
 
+    @stage("Running the source")
     def _collect(self, probes: Probes, samples: Sequence[Sample]) -> None:
         for number, sample in enumerate(samples, 1):
             if not isinstance(sample, Mapping):
