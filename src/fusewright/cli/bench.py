@@ -28,27 +28,19 @@ def bench(
     """
     from fusewright.bench.comparison import compare_engines
     from fusewright.bench.engines import Job
-    from fusewright.cli.arrays import read_inputs
     from fusewright.cli.display import print_json
     from fusewright.cli.precision import print_precision
     from fusewright.cli.text import printable
     from fusewright.cli.timings import print_comparison, print_profile
+    from fusewright.cli.workload import Workload
     from fusewright.formats.naming import identified
-    from fusewright.runtime.precision import CPU_PRECISIONS, PrecisionRequest
-    from fusewright.verify.inputs import generate_inputs
 
-    pinned = options.parse_shapes(shapes)
-    given = read_inputs(options.parse_input_files(input_files))
-    timed = pinned | options.parse_shapes(test_shapes) | {name: array.shape for name, array in given.items()}
+    work = Workload.from_options(input_files, shapes, test_shapes, precision, tolerance, sample_folder)
     model = identified(path, trust=trust)
-    request = PrecisionRequest.checked(
-        precision, tolerance, samples.read_sample_folder(sample_folder), CPU_PRECISIONS
-    )
-    engine = fw.compile(model, threads=threads, shapes=pinned, **request.options)
-    sample = request.samples[0] if request.samples and not timed else {}
-    inputs = generate_inputs(engine.inputs, timed) | dict(sample) | given
+    engine = fw.compile(model, threads=threads, shapes=work.pinned, **work.request.options)
+    inputs = work.inputs_for(engine)
 
-    comparison = compare_engines(Job(model, inputs, threads, pinned, precision=request))
+    comparison = compare_engines(Job(model, inputs, threads, work.pinned, precision=work.request))
     steps = engine.profile(inputs) if profile else []
     host_steps = [step.name for step in engine.steps if step.kind == "host"]
     if as_json:

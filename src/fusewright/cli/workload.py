@@ -1,0 +1,47 @@
+"""What `bench` and `inspect` compile, and the inputs that they time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import fusewright as fw
+from fusewright.cli import options
+from fusewright.cli.arrays import read_inputs
+from fusewright.cli.samples import read_sample_folder
+from fusewright.runtime.precision import CPU_PRECISIONS, PrecisionRequest
+from fusewright.verify.inputs import generate_inputs
+
+
+@dataclass(frozen=True)
+class Workload:
+    pinned: Mapping[str, tuple[int, ...]]
+    test_shapes: Mapping[str, tuple[int, ...]]
+    given: Mapping[str, np.ndarray]
+    request: PrecisionRequest
+
+    @classmethod
+    def from_options(
+        cls,
+        input_files: Iterable[str] | None,
+        shapes: Iterable[str] | None,
+        test_shapes: Iterable[str] | None,
+        precision: str,
+        tolerance: float | None,
+        sample_folder: Path | None,
+    ) -> Workload:
+        return cls(
+            options.parse_shapes(shapes),
+            options.parse_shapes(test_shapes),
+            read_inputs(options.parse_input_files(input_files)),
+            PrecisionRequest.checked(precision, tolerance, read_sample_folder(sample_folder), CPU_PRECISIONS),
+        )
+
+    def inputs_for(self, engine: fw.Engine) -> dict[str, np.ndarray]:
+        """Those that are not given are random, or else the first sample's."""
+        shapes = {**self.pinned, **self.test_shapes, **{name: x.shape for name, x in self.given.items()}}
+        sample = self.request.samples[0] if self.request.samples and not shapes else {}
+        return {**generate_inputs(engine.inputs, shapes), **sample, **self.given}
