@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import fusewright as fw
-from fusewright.cli import options
+from fusewright.cli import options, samples
 from fusewright.cli.text import printable, shape_text
 from fusewright.errors import InputError
 
@@ -16,27 +18,62 @@ if TYPE_CHECKING:
     from fusewright.runtime.interface import TensorSpec
 
 
+HtmlPath = Annotated[
+    Path | None, Option("--html", metavar="FILE", help="Time each step too, and write it all as one page.")
+]
+
+
 def inspect(
     path: options.ModelPath,
-    shapes: options.Shapes = None,
+    html: HtmlPath = None,
     dot: Annotated[bool, Option("--dot", help="Print the graph for Graphviz instead.")] = False,
+    input_files: options.InputFiles = None,
+    shapes: options.Shapes = None,
+    test_shapes: options.TestShapes = None,
+    threads: options.Threads = None,
+    precision: samples.Precision = "f32",
+    tolerance: samples.Tolerance = None,
+    sample_folder: samples.Samples = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's interface, operators, fusions and kernels."""
     from fusewright.cli.display import print_json
+    from fusewright.cli.workload import Workload
 
-    pinned = options.parse_shapes(shapes)
-    if dot and (as_json or pinned):
-        raise InputError("--dot draws the model as it is in the file. Leave out --json and --shape.")
+    work = Workload.from_options(input_files, shapes, test_shapes, precision, tolerance, sample_folder)
+    names_inputs = bool(work.given or work.test_shapes)
+    if dot and (as_json or html or work.pinned or names_inputs or precision != "f32"):
+        raise InputError("--dot draws the model as it is in the file. Leave out the other options.")
+    if html and html.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot replace the model
+        raise InputError(f"Cannot write the page to {html}. Name a file that ends in .html.")
     model = fw.load(path, trust=trust)
     if dot:
         print(model.to_dot())
-    elif as_json:
-        print_json(_report(model, fw.compile(model, shapes=pinned)))
-    else:
+        return
+    if not (as_json or html):
         _print_model(model)  # first, so that it is seen even if the model does not compile
-        _print_engine(fw.compile(model, shapes=pinned))
+    with _page_file(html) as draft:
+        engine = fw.compile(model, threads=threads, shapes=work.pinned, **work.request.options)
+        if draft:
+            from fusewright.cli.page import page_of
+
+            draft.write_text(page_of(path.name, model, engine, work.inputs_for(engine)), encoding="utf-8")
+        elif names_inputs:
+            engine.run(work.inputs_for(engine))  # They may decide which steps there are.
+    if as_json:
+        print_json(_report(model, engine))
+    elif html:
+        print(printable(f"Wrote {html}"))
+    else:
+        _print_engine(engine)
+
+
+def _page_file(path: Path | None) -> AbstractContextManager[Path | None]:
+    """Entered before the long work, so that a path that cannot be written is refused at once."""
+    from fusewright.formats.onnx.files import staging
+
+    return staging(path) if path else nullcontext()
 
 
 def _report(model: fw.Model, engine: fw.Engine) -> dict[str, object]:
@@ -50,6 +87,7 @@ def _report(model: fw.Model, engine: fw.Engine) -> dict[str, object]:
         "rewrites": dict(engine.rewrites),
         "notes": list(engine.notes),
         "isa": engine.isa,
+        "precision": asdict(engine.precision),
         "steps": [asdict(step) for step in engine.steps],
     }
 
@@ -66,6 +104,7 @@ def _print_model(model: fw.Model) -> None:
 
 def _print_engine(engine: fw.Engine) -> None:
     from fusewright.cli.display import print_table
+    from fusewright.cli.precision import print_precision
 
     print_table(f"Rewrites: {sum(engine.rewrites.values())}", ["rule", ">count"], engine.rewrites.items())
     kernels = {step.kernel for step in engine.steps if step.kind != "host"}
@@ -76,3 +115,4 @@ def _print_engine(engine: fw.Engine) -> None:
     )
     for note in engine.notes:
         print(printable(note))
+    print_precision(engine.precision)

@@ -19,10 +19,10 @@ def print_precision(report: PrecisionReport) -> None:
         rows.append([count, *choice, ", ".join([*names[:NAMES_SHOWN], *["…"] * (count > NAMES_SHOWN)])])
     if rows:
         print_table("Precision", [">layers", "type", "because", "such as"], rows)
-    print(paragraph(_conclusion(report)))
+    print(paragraph(conclusion(report)))
 
 
-def _conclusion(report: PrecisionReport) -> str:
+def conclusion(report: PrecisionReport) -> str:
     if report.refusal:
         return f"The model stays in f32: {report.refusal}."
     if report.error is None:
