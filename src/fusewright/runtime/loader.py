@@ -8,9 +8,7 @@ from collections.abc import Iterable
 from fusewright.errors import UnsupportedError
 from fusewright.runtime.linker import Image
 
-_protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, use_errno=True)(
-    ("mprotect", ctypes.CDLL(None))
-)
+_Protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, use_errno=True)
 
 
 class MachineCode:
@@ -22,8 +20,9 @@ class MachineCode:
         self._pages = mmap.mmap(-1, len(image.data), access=mmap.ACCESS_COPY)
         self._pages.write(image.data)
         self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._pages))
+        protect = _Protect(("mprotect", ctypes.CDLL(None)))  # Not on import, which must work on Windows.
         # On ARM, Linux also brings the instruction cache up to date when a page first becomes executable.
-        if _protect(self._start, len(image.data), mmap.PROT_READ | mmap.PROT_EXEC):
+        if protect(self._start, len(image.data), mmap.PROT_READ | mmap.PROT_EXEC):
             reason = os.strerror(ctypes.get_errno())
             raise UnsupportedError(f"this system does not let the process run generated code: {reason}")
 

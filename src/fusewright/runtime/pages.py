@@ -1,7 +1,6 @@
 """Memory straight from the system, in huge pages where they are to be had."""
 
 import mmap
-import resource
 from contextlib import suppress
 from typing import IO
 
@@ -26,7 +25,7 @@ def allocate_pages(size: int) -> npt.NDArray[np.uint8]:
 
 def map_in_huge_pages(file: IO[bytes], offset: int, size: int) -> npt.NDArray[np.uint8] | None:
     """A part of a file, read-only. None if it is small or missing, or would lie in small pages."""
-    if size < (_SAMPLES + 1) * HUGE_PAGE:
+    if size < (_SAMPLES + 1) * HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
         return None
     try:
         pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -48,6 +47,8 @@ def _has_huge_pages(untouched: npt.NDArray[np.uint8]) -> bool:
 
 
 def _faults() -> int:
+    import resource  # Only Linux gets here, and Windows lacks the module.
+
     usage = resource.getrusage(resource.RUSAGE_THREAD)
     return usage.ru_minflt + usage.ru_majflt
 
