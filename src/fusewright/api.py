@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fusewright.errors import InputError, UnsupportedError
 from fusewright.formats.naming import Original, identified
@@ -16,6 +17,7 @@ from fusewright.runtime.cache.blueprints import CachedModel, Parsed
 from fusewright.runtime.cache.digests import array_digests
 from fusewright.runtime.cache.folder import Folder
 from fusewright.runtime.cache.origins import origin_of
+from fusewright.runtime.call import checked_memory_limit
 from fusewright.runtime.engine import Engine
 from fusewright.runtime.interface import TensorSpec
 from fusewright.runtime.machine import chosen_isa
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from fusewright.pipeline.compiling import Tuning
     from fusewright.pipeline.sources import Source
     from fusewright.rewrite import Rule
+    from fusewright.runtime.parcels import Parcel
     from fusewright.verify.optimizing import Report
     from fusewright.verify.verdict import Verdict
 
@@ -79,6 +82,13 @@ class Model:
 
         return to_text(self._network.graph)
 
+    def _parcel(self) -> Parcel:
+        from fusewright.runtime.forking import delaying_forks
+        from fusewright.runtime.parcels import packed
+
+        with delaying_forks():
+            return packed(self.save)
+
 
 def load(source: Source | Model, *, example_inputs: object = None, trust: bool = False) -> Model:
     """Reads a model.
@@ -87,10 +97,13 @@ def load(source: Source | Model, *, example_inputs: object = None, trust: bool =
     `ExportedProgram`, or an `nn.Module` with `example_inputs`. A `.pt2` file can run any code when it is
     loaded, and so needs `trust`. Every function that takes a model takes it in these ways.
     """
-    from fusewright.pipeline.sources import read_source
+    from fusewright.runtime.forking import delaying_forks
 
-    source = identified(source, example_inputs, trust)
-    return source if isinstance(source, Model) else Model(read_source(source))
+    with delaying_forks():
+        from fusewright.pipeline.sources import read_source
+
+        source = identified(source, example_inputs, trust)
+        return source if isinstance(source, Model) else Model(read_source(source))
 
 
 def optimize(
@@ -201,6 +214,7 @@ def compile(
     samples: Sequence[Mapping[str, npt.ArrayLike]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     seed: int | None = None,
+    memory_limit: int | None = None,
     rules: Sequence[Rule] = (),
     example_inputs: object = None,
     trust: bool = False,
@@ -210,7 +224,8 @@ def compile(
     `threads` defaults to the processors that this process may use. `shapes` pins inputs to one shape
     each; without it, dynamic dimensions stay dynamic, and a new size compiles nothing. With a `seed`,
     random operators give the same sequence of draws every time. Your own `rules` are applied first and
-    checked as in `optimize`; a warning names any that is left out.
+    checked as in `optimize`; a warning names any that is left out. A call that needs more than `memory_limit`
+    bytes for its intermediate results and outputs raises `InputError` instead of allocating them.
 
     `precision` may be "bf16", "i16" or "int8" for the layers that this makes faster, or "auto" for the
     fastest mix whose error stays within `tolerance`. "int8" and "auto" need `samples`: a few real inputs.
@@ -227,15 +242,46 @@ def compile(
     request = PrecisionRequest.checked(precision, tolerance, samples, offered)
     if seed is not None and not (isinstance(seed, int) and seed >= 0):
         raise InputError(f"seed must be None or a whole number that is not negative, not {seed!r}")
+    if memory_limit is not None and device == "cuda":
+        raise UnsupportedError('memory_limit is for the CPU; leave it out with device="cuda"')
+    memory_limit = checked_memory_limit(memory_limit)
     source = identified(source, example_inputs, trust)
-    source = _with_rules(source, rules) if rules else source
+    if rules:
+        from fusewright.runtime.forking import delaying_forks
+
+        with delaying_forks():
+            source = _with_rules(source, rules)
+    pinned = _pinned(shapes or {})
     if device == "cuda":
         from fusewright.tune.cuda import cuda_blueprint
 
-        outline: Outline = cuda_blueprint(load(source)._network, shapes or {}, request)
+        model = load(source)
+        outline: Outline = cuda_blueprint(model._network, pinned, request)
+        pack: Callable[[], Parcel] = model._parcel
     else:
-        outline = blueprint(source, shapes or {}, chosen_isa(), request, threads)
-    return Engine(outline, threads, seed, next(iter(request.samples), None))
+        unlimited, pack = _cpu_model(source, pinned, chosen_isa(), request, threads)
+        outline = replace(unlimited, memory_limit=memory_limit)
+    options = dict(
+        request.options, device=device, threads=threads, shapes=pinned, seed=seed, memory_limit=memory_limit
+    )
+    first = next(iter(request.samples), None)
+    return Engine(outline, threads, seed, first, lambda: (_rebuilt, (pack(), options)))
+
+
+def _rebuilt(parcel: Parcel, options: Mapping[str, Any]) -> Engine:
+    """Pickles name this function."""
+    if isinstance(parcel, bytes):
+        return compile(parcel, **options)
+    from fusewright.runtime.parcels import Unpacked
+
+    files = Unpacked(parcel)
+    engine = compile(files.model, **options)
+    engine._home = files
+    return engine
+
+
+def _pinned(shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(shapes[name]) for name in sorted(shapes)}
 
 
 def blueprint(
@@ -246,8 +292,18 @@ def blueprint(
     threads: int | None = None,
 ) -> Blueprint:
     """Through the cache, if the source is a path or bytes. Only a miss imports the compiler."""
+    return _cpu_model(source, _pinned(shapes), isa, request, threads)[0]
+
+
+def _cpu_model(
+    source: Source | Model,
+    pinned: Mapping[str, tuple[int, ...]],
+    isa: str,
+    request: PrecisionRequest,
+    threads: int | None,
+) -> tuple[Blueprint, Callable[[], Parcel]]:
+    """Its blueprint, and how to pack it for another process."""
     folder = Folder.from_environment()
-    pinned = {name: tuple(shapes[name]) for name in sorted(shapes)}
 
     def tuning() -> Tuning | None:
         if request.name == "f32":
@@ -257,14 +313,25 @@ def blueprint(
         return tuning_for(request, checked_threads(threads))
 
     if (origin := origin_of(source := identified(source), folder)) is None:
-        from fusewright.pipeline.compiling import blueprint_of
+        from fusewright.runtime.forking import delaying_forks
 
-        return blueprint_of(load(source)._network, pinned, isa, tuning())
+        with delaying_forks():
+            from fusewright.pipeline.compiling import blueprint_of
+
+            model = load(source)
+            uncached = blueprint_of(model._network, pinned, isa, tuning())
+        return replace(uncached, build=delaying_forks()(uncached.build)), model._parcel
 
     def parse(data: bytes | Original) -> Parsed:
         from fusewright.pipeline.compiling import ParsedModel
 
         return ParsedModel(data, origin.path, pinned, isa, tuning())
 
+    def translate(data: bytes | Original) -> Parcel:
+        from fusewright.pipeline.sources import Contents
+
+        return Model(Contents(data, origin.path).take_network())._parcel()
+
     options = pinned, request.name, request.tolerance, list(map(array_digests, request.samples))
-    return CachedModel(origin, parse, folder, options, isa).blueprint()
+    cached = CachedModel(origin, parse, folder, options, isa)
+    return cached.blueprint(), lambda: cached.contents(translate)

@@ -60,9 +60,11 @@ class Blueprint(Outline):
     """For the CPU, whose programs are data that can be cached."""
 
     build: Callable[[Variant], Program]
+    #: The bytes that one call may allocate.
+    memory_limit: int | None = None
 
     def load(self, variant: Variant, threads: int, seeded: np.random.Generator | None) -> Executable:
-        return Executable(self.build(variant), threads, seeded)
+        return Executable(self.build(variant), threads, seeded, self.memory_limit)
 
 
 def _trait(value: Any, decisive: str | None) -> Hashable:

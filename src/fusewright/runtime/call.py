@@ -6,6 +6,7 @@ the last one's allocates nothing but its outputs.
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import Any
@@ -51,10 +52,28 @@ class NotFinite(Exception):
     """The run has met an infinity or a NaN in a kernel that would put it in the wrong places."""
 
 
+class OverLimit(InputError):
+    """The call would need more memory than the user allows."""
+
+
+def checked_memory_limit(limit: int | None) -> int | None:
+    if limit is not None and not (isinstance(limit, int | np.integer) and limit > 0):
+        raise InputError(f"memory_limit must be None or a whole number of bytes, as in 2**30, not {limit!r}")
+    return None if limit is None else int(limit)
+
+
+def check_memory(needed: int, limit: int | None) -> None:
+    if limit is not None and needed > limit:
+        raise OverLimit(
+            f"a call needs at least {needed:,} bytes, and memory_limit is {limit:,}; "
+            "raise the limit, or use smaller inputs"
+        )
+
+
 class Call:
-    def __init__(self, program: Program, template: Array) -> None:
+    def __init__(self, program: Program, template: Array, memory_limit: int | None = None) -> None:
         """`template` has the addresses that all calls of the program share."""
-        self._program = program
+        self._program, self._limit = program, memory_limit
         self.context = allocate_pages(template.nbytes).view(np.int64)
         self.context[:] = template
         self.address = address_of(self.context)
@@ -129,10 +148,16 @@ class Call:
 
     def allocate(self, slot: int, size: int, keep: int) -> None:
         address, capacity = self.words[slot_word(slot) : slot_word(slot + 1)]
+        room = sys.maxsize
+        if self._limit is not None:
+            others = (memory.nbytes for other, memory in self.held.items() if keep or other != slot)
+            check_memory((taken := self._arena.nbytes + sum(others)) + size, self._limit)
+            room = self._limit - taken
         if slot in self._outputs:
             memory = _allocated(size, lambda size: np.empty(size, np.uint8))
         else:  # Room to spare, for a size that has grown is likely to grow again.
-            size = self._sizes[slot] = max(size, capacity * 2 if keep else capacity * 5 // 4)
+            spare = capacity * 2 if keep else capacity * 5 // 4 if self._limit is None else 0
+            size = self._sizes[slot] = max(size, min(spare, room))
             memory = _allocated(size)
         if keep:
             ctypes.memmove(address_of(memory), address, capacity)
@@ -155,7 +180,9 @@ class Call:
 
     def failure(self, status: int) -> BaseException:
         if status == Status.CALLBACK_FAILED:
-            return self.error or KeyboardInterrupt()
+            # Its traceback leads back here, and a cycle would keep the arena until the collector runs.
+            raised, self.error = self.error, None
+            return raised or KeyboardInterrupt()
         if status == Status.NOT_FINITE:
             return NotFinite()
         message = self._program.messages[status - Status.FIRST_MESSAGE]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
-from fusewright.errors import InputError
+from fusewright.errors import InputError, UnsupportedError
 from fusewright.runtime.blueprint import Outline
 from fusewright.runtime.call import NotFinite
 from fusewright.runtime.inputs import check_names
@@ -33,19 +34,26 @@ class Engine:
         threads: int | None = None,
         seed: int | None = None,
         first: Mapping[str, Any] | None = None,
+        recipe: Callable[[], tuple[Callable[..., Engine], tuple[Any, ...]]] | None = None,
     ) -> None:
-        """With the inputs `first`, the program that they need is the one that is compiled at once."""
+        """With the inputs `first`, the program that they need is the one that is compiled at once.
+
+        `recipe` gives a function and arguments that make the engine anew in any process.
+        """
         self.inputs, self.outputs, self.threads = (
             blueprint.inputs,
             blueprint.outputs,
             checked_threads(threads),
         )
-        self._blueprint = blueprint
+        self._blueprint, self._recipe = blueprint, recipe
+        #: What keeps the model's files in place, if they are temporary.
+        self._home: object = None
         #: All programs draw from it, so that none repeats what another has drawn.
         self._seeded = None if seed is None else np.random.default_rng(seed)
         self._names = {spec.name for spec in self.inputs}
         self._variants: dict[Hashable, Runnable] = {}
-        self._building = threading.Lock()
+        #: By process: a child of `fork` lacks the thread that would release its parent's.
+        self._building: dict[int, threading.Lock] = {}
         is_usual = not blueprint.decisive and blueprint.optional.isdisjoint(first or ())
         self._usual = self._variant({}, ()) if is_usual else None
         if first and not is_usual:
@@ -112,6 +120,16 @@ class Engine:
     def isa(self) -> str:
         return program.isa if (program := self._program) else chosen_isa()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model and the options but no machine code, and so suits any processor."""
+        if not self._recipe:
+            raise UnsupportedError("only an engine that fw.compile has made can be pickled")
+        return *self._recipe(), self._seeded and self._seeded.bit_generator.state
+
+    def __setstate__(self, draws: dict[str, Any]) -> None:
+        assert self._seeded
+        self._seeded.bit_generator.state = draws
+
     @property
     def _program(self) -> Compiled | None:
         latest = self._usual or next(reversed(self._variants.values()), None)
@@ -126,7 +144,7 @@ class Engine:
     ) -> Runnable:
         variant = self._blueprint.variant(inputs, carry, exact_places)
         if (executable := self._variants.get(variant.key)) is None:
-            with self._building:
+            with self._building.setdefault(os.getpid(), threading.Lock()):
                 if (executable := self._variants.get(variant.key)) is None:
                     executable = self._blueprint.load(variant, self.threads, self._seeded)
                     if refusal := executable.program.precision.refusal:

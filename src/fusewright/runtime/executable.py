@@ -6,12 +6,13 @@ import math
 import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fusewright.runtime.abi import Context
-from fusewright.runtime.call import SERVICES, Call, address_of, slot_word
+from fusewright.runtime.call import SERVICES, Call, OverLimit, address_of, check_memory, slot_word
 from fusewright.runtime.inputs import as_tensor, bind_sizes
 from fusewright.runtime.interface import StepProfile
 from fusewright.runtime.loader import MachineCode
@@ -25,8 +26,15 @@ LARGE_ARENA = 256 << 20
 
 
 class Executable:
-    def __init__(self, program: Program, threads: int, seeded: np.random.Generator | None = None) -> None:
-        self.program, self._threads = program, threads
+    def __init__(
+        self,
+        program: Program,
+        threads: int,
+        seeded: np.random.Generator | None = None,
+        memory_limit: int | None = None,
+    ) -> None:
+        check_memory(sum(program.slot_bytes), memory_limit)
+        self.program, self._threads, self._memory_limit = program, threads, memory_limit
         self._code, self._pool = MachineCode(program.objects), ThreadPool.shared(program.support)
         self._template = template = program.linked_template(self._code.address, address_of(program.weights))
         for field in (Context.LAUNCH, Context.RESERVE, Context.POLL):
@@ -34,6 +42,7 @@ class Executable:
         template[list(SERVICES)] = list(SERVICES.values())
         template[[Context.POOL, Context.THREADS]] = self._pool.address, threads
         self._idle: list[Call] = []
+        self._has_had_large_arena = False
         self._inputs = [
             (p.spec.name, p.spec.dtype, slot_word(p.slot) if p.in_memory else None) for p in program.inputs
         ]
@@ -48,14 +57,18 @@ class Executable:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """`inputs` has a value for each of the program's inputs."""
-        return self._complete(self._prepare(inputs))
+        try:
+            return self._complete(self._prepare(inputs))
+        except OverLimit:  # What earlier inputs have left in the arena must not count against these.
+            pass
+        return self._complete(self._prepare(inputs, is_fresh=True))
 
     def profile(self, inputs: Mapping[str, Any], repeat: int) -> list[StepProfile]:
         steps, start = self.program.steps, self.program.work_word
         ticks = np.zeros((max(repeat, 1) + 1, len(steps) + 1), np.int64)
         began = time.perf_counter(), self._pool.clock()
-        for row in ticks:
-            call = self._prepare(inputs)
+        for number, row in enumerate(ticks):
+            call = self._prepare(inputs, is_fresh=number == 0)
             call.words[Context.TIMES] = address_of(row)
             self._complete(call)
         tick = (time.perf_counter() - began[0]) / (self._pool.clock() - began[1])
@@ -65,7 +78,7 @@ class Executable:
             for step, t, w in zip(steps, np.median(ticks[1:], axis=0).tolist(), work)
         ]
 
-    def _prepare(self, inputs: Mapping[str, Any]) -> Call:
+    def _prepare(self, inputs: Mapping[str, Any], is_fresh: bool = False) -> Call:
         """A call that points at these inputs."""
         arrays, shapes = [], []
         for name, dtype, word in self._inputs:
@@ -76,9 +89,9 @@ class Executable:
             arrays.append(array)
             shapes.append(getattr(array, "shape", ()))
         try:
-            call = self._idle.pop()
+            call = self._new_call() if is_fresh else self._idle.pop()
         except IndexError:
-            call = Call(self.program, self._template)
+            call = self._new_call()
         if shapes != call.input_shapes:
             call = self._reshaped(call, shapes)
         call.inputs, words = arrays, call.words
@@ -90,11 +103,14 @@ class Executable:
             words[Context.RANDOM_STATE] = int(state)
         return call
 
+    def _new_call(self) -> Call:
+        return Call(self.program, self._template, self._memory_limit)
+
     def _reshaped(self, call: Call, shapes: list[tuple[int, ...]]) -> Call:
         sizes = bind_sizes(list(self._specs.values()), shapes)
         elements = sum(map(math.prod, shapes))
-        if call.grown_bytes > LARGE_ARENA and 4 * elements < call.most_elements:
-            call = Call(self.program, self._template)
+        if _is_oversized(call, elements):
+            call = self._new_call()
         call.context[self.program.sizes_word :][: len(sizes)] = sizes
         call.input_shapes, call.known_outputs = shapes, None
         call.most_elements = max(call.most_elements, elements)
@@ -110,9 +126,24 @@ class Executable:
         call.inputs = ()
         if call.known_outputs is None or call.held:
             outputs = call.collect(outputs, will_repeat=self._is_plain)
-            # Where values decide sizes, the next call's shapes will not tell whether it needs as much.
-            if call.grown_bytes > LARGE_ARENA and not self.program.shapes_follow_inputs:
-                return outputs
+            if call.grown_bytes > LARGE_ARENA:
+                # Where values decide sizes, the next call's shapes will not tell whether it needs as much.
+                if not self.program.shapes_follow_inputs:
+                    return outputs
+                self._has_had_large_arena = True
+        if self._has_had_large_arena:
+            self._drop_oversized(sum(map(math.prod, call.input_shapes or ())))
         if len(self._idle) < MAX_IDLE_CALLS:
             self._idle.append(call)
         return outputs
+
+    def _drop_oversized(self, elements: int) -> None:
+        """A call that lies under others may never be taken again, and so never be found too large."""
+        for call in self._idle.copy():
+            if _is_oversized(call, elements):
+                with suppress(ValueError):  # Another thread has taken it.
+                    self._idle.remove(call)
+
+
+def _is_oversized(call: Call, elements: int) -> bool:
+    return 4 * elements < call.most_elements and call.grown_bytes > LARGE_ARENA

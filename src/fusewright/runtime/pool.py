@@ -52,8 +52,6 @@ class ThreadPool:
         self.clock = ctypes.PYFUNCTYPE(_WORD)(self.code.address("clock"))
         self.threads: int
         self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
 
     @classmethod
     def shared(cls, support: bytes) -> "ThreadPool":
@@ -80,12 +78,21 @@ class ThreadPool:
                     ).start()
                 self.threads = number + 1
 
-    def _reset(self) -> None:
+    @classmethod
+    def _forget_threads(cls) -> None:
         """A child of `fork` has none of its parent's threads."""
-        ThreadPool._lock = threading.Lock()
+        cls._lock = threading.Lock()
+        if cls._shared:
+            cls._shared._reset()
+
+    def _reset(self) -> None:
         self.threads = 1
         self._words[: Pool.LANES + MAX_THREADS * LINE] = 0
         self._words[Pool.PROCESSORS] = available_processors()
         self._words[Pool.ACQUIRE_LOCK] = python_function("PyThread_acquire_lock")
         self._words[Pool.RELEASE_LOCK] = python_function("PyThread_release_lock")
         self._words[Pool.YIELD] = python_function("sched_yield")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=ThreadPool._forget_threads)

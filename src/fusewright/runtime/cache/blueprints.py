@@ -2,9 +2,9 @@
 
 import gc
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fusewright.errors import ModelError
 from fusewright.runtime.blueprint import Blueprint, Variant
@@ -17,6 +17,7 @@ from fusewright.runtime.program import Program
 
 #: A graph is full of cycles, so its weights stay until the collector runs. From this size, it is made to.
 _WORTH_COLLECTING = 4 << 20
+_T = TypeVar("_T")
 
 
 class Parsed(Protocol):
@@ -47,6 +48,13 @@ _MISSES = (
 )
 
 
+def _compiling() -> AbstractContextManager[None]:
+    """Only a miss imports what it takes."""
+    from fusewright.runtime.forking import delaying_forks
+
+    return delaying_forks()
+
+
 class CachedModel:
     """`options` is all that `parse` depends on, besides the model and the instruction set."""
 
@@ -71,6 +79,15 @@ class CachedModel:
         inputs, outputs, optional, decisive = self._recall(f"interface-{self._options}", interface)
         return Blueprint(inputs, outputs, optional, decisive, self._program)
 
+    def contents(self, translate: Callable[[Any], _T]) -> bytes | _T:
+        """The model that the programs come from: its bytes if they are all of it, or else a translation."""
+        self._check_model_unchanged()
+        data = self._origin.read()
+        with _compiling():
+            contents = data if isinstance(data, bytes) and not self._files else translate(data)
+        self._check_model_unchanged()
+        return contents
+
     def _program(self, variant: Variant) -> Program:
         key = _Key(digest(self._digests), compiler_digest(), self._options, self._isa, digest(variant.key))
         # A program with no use for further dot instructions serves all processors of a family.
@@ -84,7 +101,8 @@ class CachedModel:
                 self._parsed = None
                 return replace(stored, cache=CacheReport(is_hit=True, is_stored=True))
         reason = reason or self._explain_miss(key._replace(isa=without_extensions(self._isa)))
-        program = self._compile(variant)
+        with _compiling():
+            program = self._compile(variant)
         try:
             if program.host_steps:
                 raise Unavailable("some of its steps run in Python")
@@ -114,7 +132,8 @@ class CachedModel:
         name = f"{subject}-{digest(self._digests)}-{compiler_digest()}"
         with suppress(Unavailable):
             return self._folder.read(name)
-        value = compute()
+        with _compiling():
+            value = compute()
         self._check_model_unchanged()
         with suppress(Unavailable):
             self._store(name, value)
