@@ -1,5 +1,7 @@
 """Whichever way to compute a step is the fastest on some GPU, it must be right."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -12,6 +14,7 @@ from triton.runtime.errors import OutOfResources
 from fusewright.cuda import tuning, walk
 from fusewright.cuda.candidates import candidates
 from fusewright.cuda.device import open_device
+from fusewright.errors import UnsupportedError
 from fusewright.ir import constant
 from fusewright.ir.evaluate import evaluate
 from fusewright.ir.types import F16, F32
@@ -140,6 +143,16 @@ def test_a_tile_that_is_too_large_for_the_gpu_is_passed_over(monkeypatch):
     assert len(refused) == 1
 
 
+def test_when_no_candidate_runs_the_error_says_why(monkeypatch):
+    def refuse(stages, tensors):
+        raise RuntimeError("Failed to find C compiler")
+
+    x, device = normal(5, 16), untimed_device()
+    monkeypatch.setattr(device, "run", refuse)
+    with pytest.raises(UnsupportedError, match="C compiler"):
+        build(graph_of(linear, x), device=device).run(feed([x]))
+
+
 def test_the_callers_autocast_and_inference_mode_change_nothing(monkeypatch):
     monkeypatch.setattr(walk, "candidates", lambda *step: dict([candidates(*step).popitem()]))
     x, device = normal(1, 9, 8), open_device()
@@ -151,18 +164,79 @@ def test_the_callers_autocast_and_inference_mode_change_nothing(monkeypatch):
     assert executable.profile(feed([x]), 1)[0].step.kernel == "cuDNN"
 
 
-def test_cublas_runs_without_tf32_and_the_callers_setting_is_restored(monkeypatch, request):
-    settings, seen, bmm = torch.backends.cuda.matmul, [], torch.bmm
-
-    def watched(*arguments, **options):
-        seen.append((settings.fp32_precision, settings.allow_fp16_reduced_precision_reduction))
-        return bmm(*arguments, **options)
-
+@pytest.fixture(params=[("cuBLAS", "bmm"), ("cuDNN", "_convolution")], ids=lambda each: each[0])
+def library(request, monkeypatch):
+    """The name of PyTorch's function, and a maker of runs that call it, in a process that allows TF32."""
+    (name, function), settings = request.param, torch.backends.cuda.matmul
     request.addfinalizer(partial(setattr, settings, "fp32_precision", settings.fp32_precision))
     settings.fp32_precision = "tf32"
-    monkeypatch.setattr(torch, "bmm", watched)
-    monkeypatch.setattr(walk, "candidates", lambda *step: {"cuBLAS": candidates(*step)["cuBLAS"]})
-    x = normal(5, 16)
-    build(graph_of(linear, x)).run(feed([x]))
+    monkeypatch.setattr(walk, "candidates", lambda *step: {name: candidates(*step)[name]})
+    x = normal(2, 3, 5, 16)
+    graph = graph_of(CASES["pointwise"][0], x)
+
+    def checked(executable):
+        assert_same(executable.run(feed([x])), evaluate(graph, feed([x])))
+
+    return function, lambda: partial(checked, build(graph))
+
+
+def before_each_call(monkeypatch, function, action):
+    original = getattr(torch, function)
+
+    def watched(*arguments, **options):
+        action()
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(torch, function, watched)
+
+
+def precision_settings():
+    settings = torch.backends.cuda.matmul
+    return settings.fp32_precision, settings.allow_fp16_reduced_precision_reduction
+
+
+def test_libraries_run_without_tf32_and_the_callers_setting_is_restored(library, monkeypatch):
+    (function, new_run), seen = library, []
+    before_each_call(monkeypatch, function, lambda: seen.append(precision_settings()))
+    new_run()()
     assert seen == [("ieee", False)]
-    assert (settings.fp32_precision, settings.allow_fp16_reduced_precision_reduction) == ("tf32", True)
+    assert precision_settings() == ("tf32", True)
+
+
+def test_one_engine_does_not_restore_tf32_under_another(library, monkeypatch):
+    (function, new_run), seen = library, []
+    first, second, started = new_run(), new_run(), []
+    has_entered, first_is_done = threading.Event(), threading.Event()
+
+    def overlap():
+        if not started:
+            started.append(threads.submit(second))
+            has_entered.wait(0.5)
+        else:
+            has_entered.set()
+            first_is_done.wait(60)
+        seen.append(precision_settings())
+
+    before_each_call(monkeypatch, function, overlap)
+    with ThreadPoolExecutor(1) as threads:
+        first()
+        first_is_done.set()
+        started[0].result()
+    assert seen == [("ieee", False)] * 2
+
+
+def test_a_thread_calls_a_library_before_it_captures_a_call(library, monkeypatch):
+    (function, new_run), own, were_ready = library, threading.local(), []
+    kind, run = type(open_device()), new_run()
+    capture = kind.capture
+
+    def watched(self, work):
+        were_ready.append(hasattr(own, "handle"))
+        return capture(self, work)
+
+    before_each_call(monkeypatch, function, lambda: setattr(own, "handle", True))
+    monkeypatch.setattr(kind, "capture", watched)
+    for _ in range(3):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(run).result()
+    assert were_ready == [True]

@@ -124,17 +124,24 @@ def test_each_recent_shape_is_replayed_as_one_graph(captures, monkeypatch):
     engine = fw.compile(NEGATION, device="cuda")
     for size in (9, 9, 9, 5, 5, 9):
         negates(engine, size)
-    assert captures == [3, 1]
+    assert captures == [2, 0]
     for size in (3, 3, 9, 5):  # The third graph displaces that of size 5.
         negates(engine, size)
-    assert captures == [4, 1, 1]
+    assert captures == [3, 0, 0]
 
 
 def test_no_graph_outlives_the_memory_that_it_points_to(captures):
     engine = fw.compile(NEGATION, device="cuda")
-    for size in (9, 9, 900, 9, 9):
+    for size in (9, 9, 9, 900, 9, 9, 9):
         negates(engine, size)
     assert captures == [1, 1]
+
+
+def test_nothing_is_captured_of_an_empty_run(captures):
+    engine = fw.compile(NEGATION, device="cuda")
+    for _ in range(3):
+        negates(engine, 0)
+    assert captures == []
 
 
 def test_a_size_that_the_data_decides_splits_the_graph(captures):
@@ -142,7 +149,7 @@ def test_a_size_that_the_data_decides_splits_the_graph(captures):
     engine, x = fw.compile(model, device="cuda"), np.array([1, -2, 3, 4, -5, 6], np.float32)
     for given in (x, x * 2, x * 3, -x):
         np.testing.assert_array_equal(engine.run({"x": given})["y"], -given[given > 0])
-    assert captures == [3, 2]
+    assert captures == [2, 1]
 
 
 def test_a_replayed_graph_reports_a_bad_index_and_recovers():

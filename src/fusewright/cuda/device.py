@@ -1,5 +1,6 @@
 """Where kernels run: on a GPU, or in Triton's interpreter on CPU tensors."""
 
+import gc
 import threading
 import time
 import warnings
@@ -20,8 +21,9 @@ from fusewright.errors import UnsupportedError
 
 #: Ampere, the first with tensor cores for bf16 and with asynchronous copies.
 LEAST_CAPABILITY = 80
-#: PyTorch allows a process one capture at a time.
-_CAPTURING = threading.Lock()
+#: Captures and calls to libraries take turns across engines. cuDNN's search waits for the whole GPU,
+#: which breaks a capture in any thread, and cuBLAS takes its precision from settings of the process.
+_ALONE = threading.RLock()
 
 Work = Callable[[], None]
 
@@ -43,7 +45,8 @@ class Device(ABC):
         scope: Tensors = ChainMap({}, tensors)
         for stage in stages:
             if not isinstance(stage, Launch):
-                with torch.autocast(self.place.type, enabled=False):  # The caller's would change types.
+                # The caller's autocast would change types.
+                with _ALONE, torch.autocast(self.place.type, enabled=False):
                     stage(scope)
             elif stage.programs:
                 self._launch(stage, [*(scope[buffer] for buffer in stage.buffers), *stage.numbers])
@@ -57,7 +60,7 @@ class Device(ABC):
 
     @abstractmethod
     def capture(self, work: Work) -> Work:
-        """Records work that has been done before. Only the result does it, always on the same memory."""
+        """Records work that this thread has just done. Only the result does it, always on the same memory."""
 
     @abstractmethod
     def seconds(self, work: Work) -> float:
@@ -103,6 +106,9 @@ class Gpu(Device):
         self._kernels: dict[Source, Any] = {}
         self._stream = torch.cuda.current_stream(index)
         self._recorder = torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
+        #: Keeps alive the pool of temporaries that all graphs share. cuBLAS puts its workspace there,
+        #: which later graphs point to as well, and PyTorch frees it whenever one of them is dropped.
+        self._first: torch.cuda.CUDAGraph | None = None
 
     def prepare(self, sources: Iterable[Source]) -> None:
         self._kernels |= compile_kernels((s for s in sources if s not in self._kernels), self._capability)
@@ -112,9 +118,15 @@ class Gpu(Device):
         self._kernels[launch.source][launch.programs, 1, 1](*arguments)
 
     def capture(self, work: Work) -> Work:
-        graph = torch.cuda.CUDAGraph()
-        with _CAPTURING, torch.cuda.graph(graph, stream=self._recorder, capture_error_mode="thread_local"):
+        graph, pool = torch.cuda.CUDAGraph(), self._first.pool() if self._first else None
+        with (
+            _ALONE,
+            _without_collection(),
+            torch.cuda.stream(self._recorder),  # A capture that fails would leave its stream current.
+            torch.cuda.graph(graph, pool, self._recorder, capture_error_mode="thread_local"),
+        ):
             work()
+        self._first = self._first or graph
         return graph.replay
 
     def seconds(self, work: Work) -> float:
@@ -129,12 +141,29 @@ class Gpu(Device):
     def entered(self, memory: Callable[[], Iterable[torch.Tensor]]) -> Iterator[None]:
         """All work goes on the caller's stream, behind what an earlier call has left on another."""
         with torch.cuda.device(self.place):
+            if torch.cuda.is_current_stream_capturing():
+                raise UnsupportedError(
+                    "an engine replays CUDA graphs of its own, and cannot be captured into another; "
+                    "call it outside the capture"
+                )
             if (stream := torch.cuda.current_stream()) != self._stream:
                 stream.wait_stream(self._stream)
                 for tensor in memory():  # Once freed, it must not be reused before this stream is done.
                     tensor.record_stream(stream)
                 self._stream = stream
             yield
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Collecting a dropped engine destroys its graphs and unloads its kernels, which a capture forbids."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Interpreter(Device):

@@ -30,9 +30,6 @@ class Graphs:
         if self._generation != self._memory.generation:  # A graph holds addresses.
             self._generation = self._memory.generation
             self._graphs.clear()
-        if tasks in self._seen:
-            del self._seen[tasks]
-            self._graphs[tasks] = self._device.capture(partial(_queue, self._device, tasks, self._memory))
         if replay := self._graphs.get(tasks):
             keep_recent(self._graphs, tasks, MAX_GRAPHS)
             replay()
@@ -40,8 +37,14 @@ class Graphs:
         self._tuner.prepare(tasks)
         for task in tasks:
             self._tuner.run(task, self._memory)
-        self._seen[tasks] = None
-        keep_recent(self._seen, tasks, MAX_SEEN)
+        if tasks in self._seen:
+            # The run above must precede it: cuBLAS and cuDNN set up each thread anew, and not in a capture.
+            del self._seen[tasks]
+            self._graphs[tasks] = self._device.capture(partial(_queue, self._device, tasks, self._memory))
+            keep_recent(self._graphs, tasks, MAX_GRAPHS)
+        else:
+            self._seen[tasks] = None
+            keep_recent(self._seen, tasks, MAX_SEEN)
 
 
 def keep_recent(entries: OrderedDict[Key, Entry], used: Key, most: int) -> None:

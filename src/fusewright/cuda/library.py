@@ -115,13 +115,13 @@ def _matmul(region: Region, core: Contraction, setting: Setting) -> Callable[[],
     )
     bias = _bias(region, core) if batch == 1 else None
 
+    @_full_precision()
     def multiply(target: View, bias: View | None, tensors: Tensors) -> None:
         a, b, out = (_tensor(tensors, view, setting) for view in (left, right, target))
-        with _full_precision():
-            if bias:
-                torch.addmm(_tensor(tensors, bias, setting), a[0], b[0], out=out[0])
-            else:
-                torch.bmm(a, b, out=out)
+        if bias:
+            torch.addmm(_tensor(tensors, bias, setting), a[0], b[0], out=out[0])
+        else:
+            torch.bmm(a, b, out=out)
 
     if output and output.is_contiguous and (bias or region.result is core):
         return lambda: [partial(multiply, output, bias)]
@@ -177,9 +177,10 @@ def _convolution(region: Region, core: Contraction, setting: Setting) -> Callabl
     result = _temporary(region, core, range(len(domain)))
     strides, dilations = [taps.stride for taps in window], [taps.dilation for taps in window]
 
+    @_full_precision()  # What cuDNN cannot take, PyTorch gives to cuBLAS.
     def convolve(tensors: Tensors) -> None:
         image, kernel = (_tensor(tensors, view, setting).movedim(-1, 1) for view in (x, filters))
-        # Unlike `conv2d`, this takes the settings as arguments, and not from the process.
+        # Unlike `conv2d`, this takes cuDNN's settings as arguments, and not from the process.
         y = torch._convolution(
             image,
             kernel,

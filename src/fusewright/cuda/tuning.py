@@ -48,6 +48,10 @@ class Task:
         self.candidates = {name: self.candidates[name]}
 
     @cached_property
+    def is_empty(self) -> bool:
+        return all(isinstance(stage, Launch) and not stage.programs for stage in self.stages())
+
+    @cached_property
     def problem(self) -> str:
         """Equal for steps that have the same kernel, and sizes within a factor of two."""
         launches = self.launches([self.name])
@@ -74,10 +78,13 @@ class Tuner:
         if len(task.candidates) == 1:
             self._device.run(task.stages(), tensors)
             return
-        working = (name for name in task.candidates if self._works(task, name, tensors))
+        failures: list[str] = []
+        working = (name for name in task.candidates if self._works(task, name, tensors, failures))
         names = list(working if self._device.is_timed else islice(working, 1))
         if not names:
-            raise UnsupportedError(f'no kernel for {task.step.name!r} fits this GPU; use device="cpu"')
+            raise UnsupportedError(
+                f'no kernel for {task.step.name!r} runs on this GPU ({failures[0]}); use device="cpu"'
+            )
         if not self._device.is_timed:
             task.choose(names[0])
             return
@@ -98,13 +105,14 @@ class Tuner:
         replay = self._device.capture(work)
         return min(self._device.seconds(replay) for _ in range(REPLAYS)) / launches
 
-    def _works(self, task: Task, name: str, tensors: Tensors) -> bool:
+    def _works(self, task: Task, name: str, tensors: Tensors, failures: list[str]) -> bool:
         """Runs it once, since loading code and choosing algorithms cannot be captured."""
         self._device.prepare(launch.source for launch in task.launches([name]) if launch.programs)
         try:
             self._device.run(task.stages(name), tensors)
-        except (OutOfResources, RuntimeError):
-            return False  # Too large a tile for this GPU, or a case that the library lacks.
+        except (OutOfResources, RuntimeError) as error:  # Too large a tile, or a case that a library lacks.
+            failures.append(str(error))
+            return False
         return True
 
     def _recall(self, task: Task) -> None:

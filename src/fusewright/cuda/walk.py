@@ -116,7 +116,8 @@ class Walk:
         buffers = buffers_of(step)
         constants = (dims.as_number(buffer.size) for buffer in buffers if buffer.is_constant)
         wide = not self._large.isdisjoint(buffers) or max(constants, default=0) > MAX_NARROW_INDEX
-        self.queued.append(self._planner.task(step, self._sizes, wide=wide))
+        if not (task := self._planner.task(step, self._sizes, wide=wide)).is_empty:
+            self.queued.append(task)  # PyTorch warns of a graph with nothing in it.
         if len(self.queued) > MAX_QUEUED + len(self._program.described):
             self._flush()
 
