@@ -4,6 +4,7 @@ The models are built with random weights, so it needs no network.
 """
 
 import multiprocessing
+import os
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -109,6 +110,8 @@ def measure(
             if device.place.type == "cuda":  # ONNX Runtime cannot be given the default stream.
                 cleanup.enter_context(torch.cuda.stream(torch.cuda.Stream()))
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+            # Winners that were timed beside other cases must not outlive this run.
+            os.environ["FUSEWRIGHT_CACHE_DIR"] = str(folder / "cache")
             subject = gpu_engines.Subject.of(*build(*case), folder, device.place)
             calls = {name: gpu_engines.ENGINES[name](subject) for name in engines}
             want = {"y": subject.expected.numpy()}

@@ -78,9 +78,11 @@ def _onnxruntime(name: str, subject: Subject) -> Call:
     for port, x in (subject.inputs | {"y": output}).items():
         bind = binding.bind_output if x is output else binding.bind_input
         bind(port, "cuda", subject.place.index, x.new_empty(0).cpu().numpy().dtype, x.shape, x.data_ptr())
+    options = onnxruntime.RunOptions()  # No other engine waits for the GPU after each call.
+    options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
     def call() -> Tensor:
-        session.run_with_iobinding(binding)
+        session.run_with_iobinding(binding, options)
         return output
 
     return call
