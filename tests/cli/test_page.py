@@ -116,6 +116,14 @@ def test_a_mistake_is_named_and_writes_nothing(fusewright, options, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.parametrize("command", ["bench model.onnx", "inspect model.onnx --html page.html"])
+def test_made_up_inputs_that_do_not_suit_name_the_remedy(fusewright, command):
+    graph = "(float[N] x) => (float y) <int64 far = {100}> { y = Gather(x, far) }"
+    onnx.save(parsed(graph), "model.onnx")
+    status, _, err = fusewright(command)
+    assert status == 1 and "--test-shape" in err
+
+
 def test_steps_know_what_they_read_and_why_they_end():
     steps = fw.compile(parsed(RESIDUAL)).steps
     assert [(step.inputs, step.sources, step.outputs, step.unfused) for step in steps] == [

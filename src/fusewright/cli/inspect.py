@@ -60,7 +60,7 @@ def inspect(
 
             draft.write_text(page_of(path.name, model, engine, work.inputs_for(engine)), encoding="utf-8")
         elif names_inputs:
-            engine.run(work.inputs_for(engine))  # They may decide which steps there are.
+            work.inputs_for(engine)  # Running them may decide which steps there are.
     if as_json:
         print_json(_report(model, engine))
     elif html:

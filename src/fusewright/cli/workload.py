@@ -12,6 +12,7 @@ import fusewright as fw
 from fusewright.cli import options
 from fusewright.cli.arrays import read_inputs
 from fusewright.cli.samples import read_sample_folder
+from fusewright.errors import InputError
 from fusewright.runtime.precision import CPU_PRECISIONS, PrecisionRequest
 from fusewright.verify.inputs import generate_inputs
 
@@ -41,7 +42,15 @@ class Workload:
         )
 
     def inputs_for(self, engine: fw.Engine) -> dict[str, np.ndarray]:
-        """Those that are not given are random, or else the first sample's."""
+        """Those that are not given are random, or else the first sample's. The engine is tried on them."""
         shapes = {**self.pinned, **self.test_shapes, **{name: x.shape for name, x in self.given.items()}}
         sample = self.request.samples[0] if self.request.samples and not shapes else {}
-        return {**generate_inputs(engine.inputs, shapes), **sample, **self.given}
+        made_up = generate_inputs(engine.inputs, shapes)
+        inputs = {**made_up, **sample, **self.given}
+        try:
+            engine.run(inputs)
+        except InputError as error:
+            if made_up.keys() <= {*sample, *self.given}:
+                raise
+            raise InputError(f"{error}. Choose the inputs with --test-shape or --input.") from error
+        return inputs
