@@ -118,3 +118,12 @@ def test_a_kill_while_an_output_is_written_leaves_the_old_one(work, tmp_path):
     for _ in deaths(source, work.format(os.fspath(output))):
         assert weight_in(output) == weight_in(folder) == 1
     assert weight_in(output) == 2
+
+
+def test_a_kill_never_pairs_an_old_model_with_new_weights(tmp_path, monkeypatch):
+    onnx.save(layer(2), source := tmp_path / "model.onnx")
+    monkeypatch.setattr("fusewright.formats.onnx.files.MAX_INLINE_BYTES", 0)
+    fw.load(layer(1)).save(output := tmp_path / "out.onnx")
+    for _ in deaths(source, f"fw.load(source).save({os.fspath(output)!r})", max_inline_bytes=0):
+        assert not output.exists() or weight_in(output) == 1
+    assert weight_in(output) == 2

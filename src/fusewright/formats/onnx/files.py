@@ -141,7 +141,10 @@ def staging(path: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fusewright-") as folder:
             draft = Path(folder, path.name)
             yield draft
-            for finished in sorted(Path(folder).iterdir(), key=draft.__eq__):
+            parts = sorted(Path(folder).iterdir(), key=draft.__eq__)
+            if len(parts) > 1:  # A kill between the renames would leave the old model with the new weights.
+                path.unlink(missing_ok=True)
+            for finished in parts:
                 finished.replace(path.with_name(finished.name))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
