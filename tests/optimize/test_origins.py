@@ -191,7 +191,7 @@ def test_every_origin_has_a_fixture_and_names_real_passes():
     on_their_own |= {"auto_mixed_precision", "trt_delete_weight_dequant_linear_op"}  # In tests/passes
     assert {origin.name for origin in ORIGINS} == {*FILES, *ENGINES, *on_their_own}
     assert {name for origin in ORIGINS for name in origin.passes} <= PASSES.keys()
-    assert set(passes_by_target()) >= {"cpu", "onnx", "onnxruntime", "primitives"}
+    assert set(passes_by_target()) >= {"cpu", "cuda", "onnx", "onnxruntime", "primitives"}
 
 
 def test_the_manual_is_current():

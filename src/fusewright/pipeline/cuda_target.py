@@ -7,25 +7,12 @@ from fusewright.ir.types import working_type
 from fusewright.ops.convolution import Conv
 from fusewright.ops.padding import Pad
 from fusewright.ops.reduction import Fold
-from fusewright.passes.activations import fuse_activations
-from fusewright.passes.affine import fold_affine
-from fusewright.passes.common import merge_common
-from fusewright.passes.control import hoist_invariants, simplify_control
-from fusewright.passes.decompose import expose_layout, inline_imported
-from fusewright.passes.discarded import skip_discarded
-from fusewright.passes.kernels import expose_epilogues, keep_attention
-from fusewright.passes.layout import channels_last
-from fusewright.passes.movement import fuse_repeats
-from fusewright.passes.normalization import fuse_norms
-from fusewright.passes.padding import fold_padding
-from fusewright.passes.quantized import keep_quantized, unpack_in_kernel
-from fusewright.passes.simplify import fold_views, simplify, widen_weights
-from fusewright.passes.transformer import explain_attention, fuse_transformer, pack_projections, share_heads
-from fusewright.pipeline.targets import Target
+from fusewright.passes.simplify import simplify
+from fusewright.pipeline.targets import ATTENTION, CLOSING, EXPOSURE, FUSION, LAYOUT, OPENING, Target
 from fusewright.rewrite import Pass, Proposal, op, var
 
-align_channels = Pass("align_channels", "Pads the few channels of an image to a whole vector.", listed=False)
-spread_pools = Pass("spread_pools", "Reduces a large image row by row, and then its rows.", listed=False)
+align_channels = Pass("align_channels", "Pads the few channels of an image to a whole vector.")
+spread_pools = Pass("spread_pools", "Reduces a large image row by row, and then its rows.")
 
 #: Four channels in half precision are the eight bytes that a GPU can copy without a register.
 VECTOR = 4
@@ -58,21 +45,5 @@ def pool_rows_side_by_side(x: Value, fold: Fold) -> Proposal:
     return None if is_small else replace(fold, axes=(1,))(replace(fold, axes=(2,))(x))
 
 
-BEFORE_PRECISION = Target(
-    "cuda",
-    (
-        *(inline_imported, simplify, simplify_control),
-        *(keep_quantized, simplify, unpack_in_kernel, widen_weights),
-        *(simplify, merge_common, fuse_activations, fuse_norms, fold_affine, fold_padding, fuse_repeats),
-        *(expose_layout, simplify, channels_last),
-        *(fuse_transformer, explain_attention, simplify, skip_discarded, merge_common),
-        *(share_heads, pack_projections, align_channels, simplify),
-    ),
-)
-AFTER_PRECISION = Target(
-    "cuda",
-    (
-        *(keep_attention, simplify, simplify_control, hoist_invariants),
-        *(expose_epilogues, spread_pools, fold_views, simplify, merge_common),
-    ),
-)
+BEFORE_PRECISION = Target("cuda", (*OPENING, *FUSION, *LAYOUT, *ATTENTION, align_channels, simplify))
+AFTER_PRECISION = Target("cuda", (*EXPOSURE, spread_pools, *CLOSING))

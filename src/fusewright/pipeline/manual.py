@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from fusewright.passes.origins import ORIGINS
+from fusewright.pipeline.cuda_target import AFTER_PRECISION, BEFORE_PRECISION
 from fusewright.pipeline.file_targets import FILE_TARGETS, OPTIONAL_PASSES
-from fusewright.pipeline.targets import TARGETS
+from fusewright.pipeline.targets import CPU
 from fusewright.rewrite import Pass
 
 _INTRODUCTION = """# Passes
@@ -20,7 +21,7 @@ What stands for each pass of Paddle, Grappler and MindSpore Lite. Paddle's seque
 
 
 def passes_by_target() -> Mapping[str, Sequence[Pass]]:
-    engines = {name: target.passes for name, target in TARGETS.items()}
+    engines = {"cpu": CPU.passes, "cuda": (*BEFORE_PRECISION.passes, *AFTER_PRECISION.passes)}
     return engines | {name: target.passes for name, target in FILE_TARGETS.items()}
 
 

@@ -1,6 +1,6 @@
 """A target is a list of passes, and a question that is asked before any rewrite: may this node be added?"""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fusewright.ir import Graph, Node
@@ -36,48 +36,28 @@ class Target:
         return rewriter
 
 
+# The phases that every engine has. A back end puts its own passes between them.
+OPENING = (inline_imported, simplify, simplify_control, fold_padding, keep_quantized, simplify)
 #: Large patterns come before the passes that would break them up.
-_PORTABLE = (simplify, merge_common, fuse_activations, fuse_norms, fold_affine)
+FUSION = (
+    *(unpack_in_kernel, widen_weights, simplify, merge_common),
+    *(fuse_activations, fuse_norms, fold_affine, fold_padding, fuse_repeats),
+)
+LAYOUT = (expose_layout, simplify, channels_last)
+ATTENTION = (
+    *(fuse_transformer, explain_attention, simplify, skip_discarded, merge_common),
+    *(share_heads, pack_projections),
+)
+EXPOSURE = (keep_attention, simplify, simplify_control, hoist_invariants, expose_epilogues)
+CLOSING = (fold_views, simplify, merge_common)
 
 CPU = Target(
     "cpu",
     (
-        inline_imported,
-        simplify,
-        simplify_control,
-        fold_padding,
-        keep_quantized,
-        simplify,
-        fuse_quantized,
-        narrow_products,
-        unpack_in_kernel,
-        widen_weights,
-        *_PORTABLE,
-        fold_padding,
-        fuse_repeats,
-        pad_thin_inputs,
-        expose_layout,
-        simplify,
-        channels_last,
-        narrow_products,
-        fuse_transformer,
-        explain_attention,
-        simplify,
-        skip_discarded,
-        merge_common,
-        share_heads,
-        pack_projections,
-        merge_scales,
-        round_in_place,
-        keep_attention,
-        simplify,
-        simplify_control,
-        hoist_invariants,
-        expose_epilogues,
-        fold_views,
-        simplify,
-        merge_common,
+        *(*OPENING, fuse_quantized, narrow_products),
+        *(*FUSION, pad_thin_inputs),
+        *(*LAYOUT, narrow_products),
+        *(*ATTENTION, merge_scales, round_in_place),
+        *(*EXPOSURE, *CLOSING),
     ),
 )
-
-TARGETS: Mapping[str, Target] = {target.name: target for target in (CPU,)}
