@@ -203,6 +203,14 @@ def test_libraries_run_without_tf32_and_the_callers_setting_is_restored(library,
     assert precision_settings() == ("tf32", True)
 
 
+def test_the_caller_can_still_turn_tf32_off_for_everything(library):
+    torch.backends.cuda.matmul.fp32_precision = "none"
+    with torch.backends.flags(fp32_precision="tf32"):
+        library[1]()()
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    assert torch.backends.cuda.matmul.fp32_precision == "none"
+
+
 def test_one_engine_does_not_restore_tf32_under_another(library, monkeypatch):
     (function, new_run), seen = library, []
     first, second, started = new_run(), new_run(), []

@@ -249,3 +249,7 @@ def _full_precision() -> Iterator[None]:
     finally:
         for name, (theirs, _) in changed.items():
             setattr(settings, name, theirs)
+        if "fp32_precision" in changed:  # If it was inherited, it must go on following the general setting.
+            settings.fp32_precision = "none"
+            if settings.fp32_precision != "tf32":
+                settings.fp32_precision = "tf32"
