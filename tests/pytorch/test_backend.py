@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 from fusewright import api, dynamo
 from fusewright.dynamo import running
@@ -254,3 +255,16 @@ def test_a_mistranslation_is_pointed_out(monkeypatch):
     monkeypatch.setattr(running, "as_tensor", lambda array: torch.from_numpy(array + 1))
     with pytest.warns(UserWarning, match="differs from PyTorch's"):
         compiled(torch.sin)(torch.ones(3))
+
+
+def test_forward_gradients_are_kept():
+    x, fast = torch.randn(4), compiled(lambda x: x.sin() * 2)
+    fast(x)
+    with forward_ad.dual_level(), pytest.warns(UserWarning, match="forward gradients"):
+        tangent = forward_ad.unpack_dual(fast(forward_ad.make_dual(x, torch.ones(4)))).tangent
+    torch.testing.assert_close(tangent, 2 * x.cos())
+
+
+def test_a_view_that_negates_lazily():
+    x = torch.randn(4, dtype=torch.complex64).conj().imag
+    torch.testing.assert_close(compiled(lambda x: x + 1)(x), x + 1)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from fusewright import api
 from fusewright.dynamo.checking import check
@@ -40,6 +41,9 @@ class Runner:
         self._by_sizes: dict[Hashable, _Export] = {}
 
     def __call__(self, *arguments: Any) -> list[Tensor]:
+        if forward_ad._current_level >= 0:  # Dynamo sees no tangents, and an engine would drop them.
+            warnings.warn("This call carries forward gradients, so it runs in PyTorch.", stacklevel=1)
+            return list(self._part.module(*arguments))
         sizes = tuple([getattr(arguments[at], "shape", arguments[at]) for at in self._dynamic])
         if export := self._by_sizes.get(sizes):
             return export.run(arguments)

@@ -11,8 +11,9 @@ _BF16 = np.dtype(ml_dtypes.bfloat16)
 
 def as_array(tensor: torch.Tensor) -> Array:
     """Through DLPack, since `Tensor.numpy` would forbid resizing the tensor for good."""
-    is_bf16 = tensor.dtype is torch.bfloat16
-    array: Array = np.from_dlpack(tensor.detach().view(torch.int16) if is_bf16 else tensor.detach())
+    # A view may negate lazily, which DLPack cannot say.
+    plain, is_bf16 = tensor.detach().resolve_neg(), tensor.dtype is torch.bfloat16
+    array: Array = np.from_dlpack(plain.view(torch.int16) if is_bf16 else plain)
     return array.view(_BF16) if is_bf16 else array
 
 
