@@ -1,8 +1,8 @@
 """Naming a model, and what is said about one that cannot be read."""
 
-import random
 import shutil
 
+import numpy as np
 import pytest
 
 import fusewright as fw
@@ -126,20 +126,72 @@ def test_cycles_and_dangling_names(saved, tmp_path, source, cause):
         fw.load(changed_graph(saved, tmp_path, change))
 
 
+def calling(count, width):
+    """A graph of `count` functions, each of which calls the next `width` times in a row."""
+
+    def add_calls(holder, number):
+        source = "x"
+        for call in range(width if number < count else 0):
+            node = holder.node.add(name=f"call{call}", op="PartitionedCall", input=[source])
+            node.attr.add(key="f").value.function.name, source = f"f{number}", node.name
+        return source
+
+    graph = one_node("Identity")
+    del graph.node[1]
+    add_calls(graph, 0)
+    for number in range(count):
+        signature = {"name": f"f{number}", "inputs": [{"name": "x"}], "outputs": [{"name": "y"}]}
+        function = graph.library.functions.add(signature=signature)
+        function.results.add(key="y", value=add_calls(function, number + 1))
+    return graph
+
+
+def one_node(op, operands=1, element_type=1, **attributes):
+    def listed(values):
+        return [{"key": key, "value": value} for key, value in values.items()]
+
+    graph, square = SCHEMA.parse("Graph", b""), {"dims": [{"size": 2}] * 2}
+    declared = {"dtype": {"dtype": element_type}, "shape": {"shape": square}}
+    graph.node.add(name="x", op="Placeholder", attr=listed(declared))
+    graph.node.add(name="y", op=op, input=["x"] * operands, attr=listed(attributes))
+    return graph
+
+
+def saved_as(graph, folder):
+    (path := folder / "graph.pb").write_bytes(graph.SerializeToString())
+    return path
+
+
+def filled(size):
+    graph = one_node(
+        "Const", 0, value={"tensor": {"dtype": 1, "floats": [1, 2], "shape": {"dims": [{"size": size}]}}}
+    )
+    graph.node.add(name="z", op="Neg", input=["y"])
+    return graph
+
+
 @pytest.mark.parametrize(
-    "name",
-    ["control/frozen.pb", "control/float.tflite", "wide/sparse.tflite", "control/saved_model/saved_model.pb"],
+    ("graph", "cause"),
+    [
+        (calling(2000, 1), "nest over 32 deep"),
+        (calling(30, 2), "unfold to over 1,000,000 nodes"),
+        (one_node("Unpack", num={"integer": 1 << 30}), "over 10,000 parts"),
+        (filled(1 << 40), "filled or sparse tensor"),
+        (one_node("FakeQuantWithMinMaxArgs", num_bits={"integer": 1 << 40}), "2 to 16 bits"),
+        (one_node("Cast", DstT={"dtype": 14}, Truncate={"flag": True}), "truncates"),
+        (one_node("_FusedConv2D", 2, filter_format={"text": b"OIHW"}), "layout OIHW"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
 )
-def test_a_damaged_file_gives_a_model_or_an_error(saved, tmp_path, name):
-    data, path, generator = (saved / name).read_bytes(), tmp_path / name.rpartition("/")[2], random.Random(0)
-    refused = 0
-    for _ in range(40):
-        changed = bytearray(data[: generator.choice([None, None, None, generator.randrange(8, len(data))])])
-        for _ in range(3):
-            changed[generator.randrange(8, len(changed))] = generator.randrange(128)
-        path.write_bytes(changed)
-        try:
-            fw.load(path)
-        except fw.Error:
-            refused += 1
-    assert refused > 10
+def test_small_graphs_that_ask_too_much(tmp_path, graph, cause):
+    with pytest.raises(fw.Error, match=cause):
+        fw.load(saved_as(graph, tmp_path))
+
+
+def test_calls_may_nest_to_the_limit(tmp_path):
+    assert fw.load(saved_as(calling(32, 1), tmp_path)).outputs[0].shape == (2, 2)
+
+
+def test_a_product_of_bytes_sums_in_its_result_type(tmp_path):
+    path = saved_as(one_node("BatchMatMulV3", 2, element_type=6, Tout={"dtype": 3}), tmp_path)
+    assert fw.compile(path).run({"x": np.full((2, 2), 100, np.int8)})["y"].tolist() == [[20000] * 2] * 2

@@ -8,10 +8,12 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple, TypeVar
 
 from fusewright.formats.tensorflow.messages import Attributes, damaged
+from fusewright.formats.unfolding import check_nesting
 
 T = TypeVar("T", bound=Hashable)
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+LOOPS = ("While", "StatelessWhile")
 
 _NORM_RESULTS = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3")
 #: Within a function, a node's results go by name. Other operators have one name for all of theirs.
@@ -71,15 +73,22 @@ class Library(dict[str, Function]):
     def __missing__(self, name: str) -> Function:
         raise damaged(f"a node calls {name!r}, which the graph does not have")
 
-    def called_by(self, operations: Iterable[Operation]) -> list[Operation]:
+    def called_by(self, operations: list[Operation]) -> list[Operation]:
         """All nodes of the functions that these call at any depth: TensorFlow may run unread ones too."""
+        names = in_order(_callees(operations), lambda name: _callees(self[name].nodes.values()))
+        bodies: dict[str | None, list[Operation]] = {name: list(self[name].nodes.values()) for name in names}
+        bodies[None] = operations
+        check_nesting(None, lambda name: len(bodies[name]), lambda name: _callees(bodies[name]))
+        return [operation for name in names for operation in bodies[name]]
 
-        def callees(callers: Iterable[Operation]) -> list[str]:
-            own = (each.attributes for each in callers if isinstance(each.attributes, Attributes))
-            return [name for attributes in own for name in attributes.functions]
 
-        names = in_order(callees(operations), lambda name: callees(self[name].nodes.values()))
-        return [operation for name in names for operation in self[name].nodes.values()]
+def _callees(callers: Iterable[Operation]) -> list[str]:
+    return [
+        name
+        for each in callers
+        if isinstance(each.attributes, Attributes)
+        for name in each.attributes.functions * (2 if each.kind in LOOPS else 1)
+    ]
 
 
 def port_of(text: str, kinds: Mapping[str, str] | None = None) -> Port:

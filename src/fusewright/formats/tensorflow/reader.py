@@ -27,7 +27,7 @@ def read(path: Path) -> Network:
         if files[0].name == SAVED_MODEL:
             return _read_saved(SCHEMA.parse("SavedModel", data), files[0].parent)
         return _read_frozen(SCHEMA.parse("Graph", data))
-    except (LookupError, ValueError, TypeError, StopIteration) as error:
+    except (LookupError, ValueError, TypeError, StopIteration, RecursionError) as error:
         raise damaged(f"its nodes do not fit together ({error!r})") from error
 
 

@@ -7,7 +7,16 @@ from typing import Any
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.building import Builder, Step
 from fusewright.formats.tensorflow.frames import DATAFLOW
-from fusewright.formats.tensorflow.graphs import CALLS, Function, Library, Nodes, Operation, Port, in_order
+from fusewright.formats.tensorflow.graphs import (
+    CALLS,
+    LOOPS,
+    Function,
+    Library,
+    Nodes,
+    Operation,
+    Port,
+    in_order,
+)
 from fusewright.formats.tensorflow.lists import LIST_MEANINGS, Item, values_of
 from fusewright.formats.tensorflow.loops import while_loop
 from fusewright.formats.tensorflow.operators import MEANINGS, Call
@@ -22,14 +31,14 @@ _PASSING = (
     *("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics"),
     *("EnsureShape", "PlaceholderWithDefault", "ReadVariableOp", "GuaranteeConst"),
 )
-_LOOPS, _BRANCHES = ("While", "StatelessWhile"), ("If", "StatelessIf")
+_BRANCHES = ("If", "StatelessIf")
 #: These have no effect on a model that is given valid inputs, as long as no output reads them.
 _IGNORED = (
     *("NoOp", "Assert", "DisableCopyOnRead"),
     *("StatelessRandomGetKeyCounter", "StatelessRandomNormalV2", "StatelessRandomUniformV2"),
 )
 _KNOWN = {
-    *(*MEANINGS, *LIST_MEANINGS, *_PASSING, *CALLS, *_LOOPS, *_BRANCHES, *DATAFLOW, *_IGNORED, *VARIABLES),
+    *(*MEANINGS, *LIST_MEANINGS, *_PASSING, *CALLS, *LOOPS, *_BRANCHES, *DATAFLOW, *_IGNORED, *VARIABLES),
     *("Const", "Placeholder"),
 }
 
@@ -100,7 +109,7 @@ class Translation:
             return constant(self._stored(node))
         if kind in LIST_MEANINGS:
             return LIST_MEANINGS[kind](step, attributes, *operands)
-        if kind in _LOOPS:
+        if kind in LOOPS:
             condition, body = (partial(self.call, attributes[name]) for name in ("cond", "body"))
             return while_loop(step, builder, operands, condition, body)
         _only_tensors(operands)

@@ -30,7 +30,7 @@ def changed_variables(operations: list[Operation], nodes: Nodes, library: Librar
 
     Keras advances the seeds of its dropout so, even where no output depends on them.
     """
-    controls = (each for each in operations + library.called_by(operations) if each.kind not in CALLS)
+    controls = [each for each in operations + library.called_by(operations) if each.kind not in CALLS]
     nested = set(library.called_by(controls))
     found = [(node, variable) for node, variable, _ in _assignments(operations, nodes, library, {})]
     targets = Counter(node for node, _ in found)

@@ -21,6 +21,7 @@ from fusewright.formats.tflite.files import IDENTIFIER, model_files
 from fusewright.formats.tflite.operators import ACTIVATIONS, meaning_of
 from fusewright.formats.tflite.options import attributes_of
 from fusewright.formats.tflite.tensors import as_held, as_real, dtype_of, names_in, stored, vector
+from fusewright.formats.unfolding import check_nesting
 from fusewright.ir import Value, constant
 from fusewright.ir.node import as_sequence
 from fusewright.ir.types import UNKNOWN
@@ -42,7 +43,15 @@ def read(path: Path) -> Network:
         )
     try:
         return _File(data).network()
-    except (struct.error, LookupError, ValueError, TypeError, AttributeError) as error:
+    except (
+        struct.error,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        StopIteration,
+    ) as error:
         raise damaged(f"its tables do not fit together ({error})") from error
 
 
@@ -58,6 +67,7 @@ class _File:
             for position, operator in enumerate(vector(self._graphs[number], "Operators")):
                 if (kind := self._kinds[operator.OpcodeIndex()]) not in _CONTROL and not meaning_of(kind):
                     builder.refuse(f"{number}.{position}", kind)
+        check_nesting(0, lambda number: self._graphs[number].OperatorsLength(), self._called_by)
         inputs, outputs = (self._interface(side) for side in ("Inputs", "Outputs"))
         held = {index: _input(builder, name, main.Tensors(index)) for name, index in inputs.items()}
         return builder.network(dict(zip(outputs, self._run(main, builder, held, list(outputs.values())))))
@@ -66,7 +76,8 @@ class _File:
         return [
             attributes_of(operator)[name]
             for operator in vector(self._graphs[graph], "Operators")
-            for name in _CONTROL.get(self._kinds[operator.OpcodeIndex()], ())
+            if (kind := self._kinds[operator.OpcodeIndex()]) in _CONTROL
+            for name in _CONTROL[kind] * (2 if kind == "WHILE" else 1)
         ]
 
     def _interface(self, side: str) -> Mapping[str, int]:

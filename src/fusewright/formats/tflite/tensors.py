@@ -8,12 +8,10 @@ import numpy as np
 import tflite
 
 from fusewright.errors import UnsupportedError
+from fusewright.formats.unfolding import check_implied
 from fusewright.ir import Array, DType, Value
 from fusewright.ir.types import BF16, I8, is_integer
 from fusewright.ops.quantization import dequantize, quantize
-
-#: Above this many elements, sparse weights are no real model's.
-MAX_DENSE_SIZE = 1 << 31
 
 
 def names_in(enumeration: type) -> Mapping[int, str]:
@@ -46,17 +44,18 @@ def union(table: Any, kind: str) -> Any:
 def stored(tensor: Any, buffer: Any, file: bytes) -> Array | None:
     """What a constant holds, in the file's own memory where that is possible."""
     shape, dtype = vector(tensor, "Shape"), dtype_of(tensor)
+    if sparsity := tensor.Sparsity():
+        check_implied(shape)
     data: Array
     if buffer.Offset() > 1:  # Files above 2 GB keep their weights behind the FlatBuffer.
         data = np.frombuffer(file, np.uint8, buffer.Size(), buffer.Offset())
     elif buffer.DataLength():
         data = buffer.DataAsNumpy()
     else:
-        return np.zeros(shape, dtype) if 0 in shape or tensor.Sparsity() else None
+        return np.zeros(shape, dtype) if 0 in shape or sparsity else None
     if tensor.Type() == tflite.TensorType.INT4:
         data = (np.stack([data << 4, data], 1).view(np.int8) >> 4).ravel()[: math.prod(shape)]
     elements = np.require(data.view(dtype), requirements="A")
-    sparsity = tensor.Sparsity()
     return _densified(elements, shape, sparsity, 2 * len(file)) if sparsity else elements.reshape(shape)
 
 
@@ -65,8 +64,6 @@ def _densified(elements: Array, shape: list[int], sparsity: Any, most: int) -> A
 
     Each position needs an element or a segment in the file, so `most` bounds their number.
     """
-    if math.prod(shape) > MAX_DENSE_SIZE:
-        raise UnsupportedError(f"with sparse weights of more than {MAX_DENSE_SIZE} elements")
     order, levels = vector(sparsity, "TraversalOrder"), vector(sparsity, "DimMetadata")
     walked: list[Array] = []
     count = 1

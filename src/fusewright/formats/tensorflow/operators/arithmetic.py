@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.operators.elementwise import PLAIN
 from fusewright.formats.tensorflow.operators.call import Call, means
 from fusewright.ir import Dim, Value, constant, dims
@@ -94,7 +95,10 @@ def leaky_relu(call: Call) -> Value:
 
 @means("Cast")
 def cast(call: Call) -> Value:
-    return ew.cast(call[0], call.attributes["DstT"])
+    x, dtype = call[0], call.attributes["DstT"]
+    if call.get("Truncate") and is_float(x.dtype) and is_float(dtype) and dtype.itemsize < x.dtype.itemsize:
+        raise UnsupportedError("that truncates")
+    return ew.cast(x, dtype)
 
 
 @means("Select")
@@ -161,7 +165,8 @@ def softmax(call: Call) -> Value:
 @means("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def matrix_product(call: Call) -> Value:
     flags = ("transpose_a", "transpose_b") if call.kind == "MatMul" else ("adj_x", "adj_y")
-    return product(*(move_axis(x, -1, -2) if call.get(flag) else x for x, flag in zip(call.operands, flags)))
+    factors = (ew.cast(x, call.get("Tout", x.dtype)) for x in call.operands)
+    return product(*(move_axis(x, -1, -2) if call.get(flag) else x for x, flag in zip(factors, flags)))
 
 
 @means("Einsum")
@@ -172,7 +177,9 @@ def einstein_sum(call: Call) -> Value:
 @means("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FakeQuantWithMinMaxArgs")
 def fake_quantize(call: Call) -> Value:
     """Rounds to one of 2^bits levels, whose range is nudged so that zero is one of them."""
-    x, first, last = call[0], int(call.get("narrow_range", False)), 2 ** call.get("num_bits", 8) - 1
+    bits = call.get("num_bits", 8)
+    call.step.require.that(2 <= bits <= 16, f"2 to 16 bits, not {bits}")
+    x, first, last = call[0], int(call.get("narrow_range", False)), 2**bits - 1
     low, high = call.operands[1:] or (
         constant(call.get(name, bound), x.dtype) for name, bound in (("min", -6), ("max", 6))
     )

@@ -4,6 +4,7 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.tensorflow.operators.call import Call, means
+from fusewright.formats.unfolding import parts
 from fusewright.ir import Value, dims
 from fusewright.ir.types import BOOL, I32, I64
 from fusewright.ops.arrays import full, positions, take
@@ -63,7 +64,7 @@ def reduce_segments(call: Call) -> Value:
     ):
         # This is how TFLite multiplies sizes, which must stay sizes.
         factors = list(zip(call.sizes(0), call.sizes(1), strict=True))
-        groups = range(dims.as_number(count))
+        groups = range(parts(dims.as_number(count)))
         return sizes(
             [dims.product(size for size, its in factors if its == group) for group in groups], x.dtype
         )

@@ -165,6 +165,8 @@ _FUSED_ACTIVATIONS = ("Relu", "Relu6", "Elu", "LeakyRelu", "Tanh", "Sigmoid")
 @means("_FusedConv2D", "_FusedDepthwiseConv2dNative", "_FusedMatMul")
 def fused(call: Call) -> Value:
     """What Grappler makes of a product and the steps behind it."""
+    if (layout := call.get("filter_format", "HWIO")) != "HWIO":
+        raise UnsupportedError(f"with weights in the layout {layout}")
     y, rest = call.as_kind(call.kind.removeprefix("_Fused"), call[0], call[1]), call.operands[2:]
     for kind in call.get("fused_ops", ()):
         if kind not in (*_FUSED_OPERANDS, *_FUSED_ACTIVATIONS):

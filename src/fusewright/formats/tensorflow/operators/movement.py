@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fusewright.formats.tensorflow.operators.call import Call, means
+from fusewright.formats.unfolding import parts
 from fusewright.ir import Dim, Value, constant, dims
 from fusewright.ir.types import I32, I64
 from fusewright.ops.arrays import flip, pick, stack, take
@@ -110,13 +111,15 @@ def pack(call: Call) -> Value:
 @means("Unpack")
 def unpack(call: Call) -> list[Value]:
     axis = call.step.normalized(call.get("axis", 0), call[0].rank)
-    return [squeeze(part, axis) for part in Split(axis, (1,) * call.attributes["num"]).outputs(call[0])]
+    return [
+        squeeze(part, axis) for part in Split(axis, (1,) * parts(call.attributes["num"])).outputs(call[0])
+    ]
 
 
 @means("Split")
 def split(call: Call) -> Sequence[Value]:
-    x, axis, parts = call[1], call.axis(0, call[1].rank), call.attributes["num_split"]
-    return Split(axis, (call.step.require.divisible(x.shape[axis], parts),) * parts).outputs(x)
+    x, axis, count = call[1], call.axis(0, call[1].rank), parts(call.attributes["num_split"])
+    return Split(axis, (call.step.require.divisible(x.shape[axis], count),) * count).outputs(x)
 
 
 @means("SplitV")
