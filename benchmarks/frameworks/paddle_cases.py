@@ -11,7 +11,7 @@ import numpy as np
 import paddle
 
 from benchmarks.frameworks.recording import Recording
-from fusewright.formats.paddle.oracle import Session
+from fusewright.formats.paddle.oracle import Predictor
 
 GENERATION = int(paddle.__version__[0])
 #: What the named sizes stand for in each recording, unless a case says otherwise.
@@ -63,7 +63,7 @@ class Case:
         seed = zlib.crc32(folder.name.encode())
         paddle.seed(seed)
         np.random.seed(seed)
-        run = self.save(folder / "inference") or Session(folder).run
+        run = self.save(folder / "inference") or Predictor(folder).run
         _forget_call_stacks(folder / "inference.pdmodel")
         random = np.random.default_rng(seed)
         for number, sizes in enumerate(self.sizes):

@@ -12,7 +12,7 @@ from paddle.quantization.observers import AbsmaxObserver
 
 from benchmarks.frameworks.paddle_cases import GENERATION, Case, Input, Run, Sizes, floats, perturbed, traced
 from fusewright.formats.paddle.files import LENGTHS
-from fusewright.formats.paddle.oracle import Session
+from fusewright.formats.paddle.oracle import Predictor
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def program(body: Callable[..., Sequence[static.Variable]], **inputs: Input) -> 
             older = prefix.with_suffix(".pdmodel")
             main = paddle.pir.translate_to_pir(static.Program.parse_from_string(older.read_bytes()).desc)
         is_misread = any(op.name() == "pd_op.dequantize_linear" for op in main.global_block().ops)
-        run = Session(older).run if is_misread else None
+        run = Predictor(older).run if is_misread else None
         older.unlink()
         paddle.base.core.serialize_pir_program(main, f"{prefix}.json")
         return run

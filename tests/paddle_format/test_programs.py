@@ -150,3 +150,47 @@ def test_weights_that_training_left_as_floats_become_integers():
     np.testing.assert_allclose(
         onnx_runner(model)({"x": x})["y"], x @ (np.rint(weights / steps) * steps), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("normalized", [True, False])
+def test_a_box_with_swapped_corners_is_empty(normalized):
+    boxes, scores = np.float32([[[0, 0, 9, 9], [9, 0, 0, 9], [0, 0, 9, 8]]]), np.float32([[[0.9, 0.8, 0.7]]])
+    limits = {"score_threshold": 0.0, "nms_threshold": 0.5, "nms_top_k": -1, "keep_top_k": -1}
+    operands, options = {"BBoxes": "x", "Scores": "s"}, {"background_label": -1, "normalized": normalized}
+    (y,) = run(
+        [step("multiclass_nms3", operands, {"Out": "y"}, **limits, **options)], {"x": boxes, "s": scores}
+    )
+    np.testing.assert_array_equal(y[:, 2:], boxes[0, :2])
+    (kept,) = run([step("nms", {"Boxes": "x"}, {"KeepBoxesIdxs": "y"}, threshold=0.5)], {"x": boxes[0]})
+    assert kept.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes", "cause"),
+    [
+        ("elementwise_add", {"fuse_activation": "relu"}, "fuse_activation"),
+        ("elementwise_add", {"fused_output_scale": 2.0}, "fused_output_scale"),
+        ("matmul_v2", {"fused_transpose_Out": [1, 0]}, "fused_transpose_Out"),
+        ("quantize_linear", {"qmax": 448}, "eight-bit floats"),
+        ("quantize_linear", {"bit_length": 1 << 40}, "at most 32 bits"),
+        ("split", {"axis": 0, "num": 1 << 40}, "split"),
+    ],
+)
+def test_attributes_that_cannot_be_honoured(kind, attributes, cause):
+    operation = step(kind, {"X": "x", "Y": "x", "Scale": "s"}, {"Out": "y", "Y": "y"}, **attributes)
+    with pytest.raises(fw.Error, match=cause):
+        run([operation], {"x": floats(2, 2)}, {"s": np.float32([1])})
+
+
+def test_fused_steps_at_their_defaults_are_none():
+    x, defaults = floats(2), {"fuse_activation": "", "fused_output_scale": 1.0, "fused_reshape_X": []}
+    (y,) = run([step("elementwise_add", {"X": "x", "Y": "x"}, {"Out": "y"}, **defaults)], {"x": x})
+    np.testing.assert_array_equal(y, x + x)
+
+
+def test_blocks_that_nest_without_measure():
+    nested = step("relu", {"X": "x"}, {"Out": "y"})
+    for _ in range(2000):
+        nested = Operation("if", {0: ["x"]}, {}, {}, [Block([nested])])
+    with pytest.raises(fw.ModelError, match="nest over 32 deep"):
+        run([nested], {"x": np.bool_([True])})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -25,6 +26,11 @@ Reader: TypeAlias = Callable[["Call"], Results]
 AnyReader = TypeVar("AnyReader", bound=Reader)
 
 _REQUIRED: Any = object()
+#: By these attributes, Paddle's passes for oneDNN and GPUs add steps to an ordinary operator.
+_FUSED_STEPS = re.compile(
+    r"fuse_(activation|b?relu|relu_before_depthwise_conv|residual_connection|with_relu)"
+    r"|fused_(reshape|transpose|squeeze2|unsqueeze2)_\w+|fused_output_scale"
+)
 
 
 @dataclass(frozen=True)
@@ -199,6 +205,11 @@ class Call:
     def refuse_training(self) -> None:
         if not self.param("is_test", True):
             raise UnsupportedError("in training mode; call eval() before exporting")
+
+    def refuse_fused_steps(self) -> None:
+        for name, value in self._operation.attributes.items():
+            if _FUSED_STEPS.fullmatch(name) and (value != 1 if name.endswith("scale") else value):
+                raise UnsupportedError(f"with {name}; use the model from before Paddle optimized it")
 
     @property
     def _reads_rows(self) -> bool:

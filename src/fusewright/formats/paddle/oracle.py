@@ -1,4 +1,4 @@
-"""Runs a model in Paddle Inference itself. It needs only NumPy and Paddle, so it runs wherever they do."""
+"""Runs a model in Paddle Inference itself. A `Predictor` needs only NumPy and Paddle."""
 
 import importlib
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ PACKAGE = "paddle"
 Array = npt.NDArray[Any]
 
 
-class Session:
+class Predictor:
     """With `optimize`, Paddle's graph passes and oneDNN kernels are on."""
 
     def __init__(self, path: Path, threads: int | None = None, optimize: bool = False) -> None:
@@ -63,6 +63,21 @@ class Session:
         is_used = layouts.get(tuple(next(iter(handle.lod()), ())))
         if is_used is None or len(rows) != is_used.sum():
             return rows
+        if (is_used.sum(1) == 1).all():
+            raise NotImplementedError("with one step in each, sequences look like their pooled rows")
         padded = np.zeros((*is_used.shape, *rows.shape[1:]), rows.dtype)
         padded[is_used] = rows
         return padded
+
+
+class Session(Predictor):
+    """For a file from anywhere. Paddle also runs what no output depends on, which may write files."""
+
+    def __init__(self, path: Path, threads: int | None = None, optimize: bool = False) -> None:
+        from fusewright.formats.paddle.reader import unknown_operators
+
+        if unknown := unknown_operators((model_files(path) or [path])[0]):
+            raise NotImplementedError(
+                f"it would also run {', '.join(sorted(unknown))}, whose effects Fusewright does not know"
+            )
+        super().__init__(path, threads, optimize)

@@ -22,7 +22,7 @@ def parse_pdmodel(data: bytes) -> Program:
     message = SCHEMA.parse("Program", data)
     main = message.blocks[0]
     dense = {each.name: each for each in main.variables if each.type.kind == _DENSE}
-    operations = _operations(message.blocks, 0)
+    operations = _operations(dict(enumerate(message.blocks)), 0)
     feeds, fetches = (
         sorted((each for each in operations if each.kind == kind), key=lambda each: each.attributes["col"])
         for kind in ("feed", "fetch")
@@ -46,11 +46,14 @@ def _variable(message: Any) -> Variable:
     return Variable(message.name, element_type(dense.tensor.dtype), tuple(dense.tensor.shape), dense.levels)
 
 
-def _operations(blocks: Sequence[Any], number: int) -> list[Operation]:
-    return [_operation(blocks, number, message) for message in blocks[number].operations]
+def _operations(blocks: dict[int, Any], number: int) -> list[Operation]:
+    """Takes the block out of `blocks`, since each has one owner."""
+    if number not in blocks:
+        raise ModelError("its blocks are missing, shared or contain each other; export it again")
+    return [_operation(blocks, message) for message in blocks.pop(number).operations]
 
 
-def _operation(blocks: Sequence[Any], number: int, message: Any) -> Operation:
+def _operation(blocks: dict[int, Any], message: Any) -> Operation:
     inputs, outputs = _slots(message.inputs), _slots(message.outputs)
     attributes = {}
     for attribute in message.attributes:
@@ -62,8 +65,6 @@ def _operation(blocks: Sequence[Any], number: int, message: Any) -> Operation:
         inputs["Out"] = outputs["Out"]
     if "sub_block" not in attributes:
         return Operation(_RENAMED.get(message.kind, message.kind), inputs, outputs, attributes)
-    if attributes["sub_block"] <= number:
-        raise ModelError("its blocks contain each other; export it again")
     # These blocks neither take nor give values: they assign to the variables around them.
     nested = _operations(blocks, attributes["sub_block"])
     if message.kind == "while":

@@ -48,7 +48,7 @@ class Operation:
     captures: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     operations: Sequence[Operation]
     arguments: Sequence[str] = ()

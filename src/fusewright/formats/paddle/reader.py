@@ -6,22 +6,21 @@ from pathlib import Path
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.building import Builder, Step
 from fusewright.formats.network import Network
-from fusewright.formats.paddle import operators
+from fusewright.formats.paddle import operators  # noqa: F401  (it fills the table of operators)
 from fusewright.formats.paddle.call import OPERATORS
 from fusewright.formats.paddle.files import LENGTHS, model_files, weights_of
 from fusewright.formats.paddle.flow import assigned_in, operands_of, pruned, results_of
 from fusewright.formats.paddle.lists import Item
 from fusewright.formats.paddle.pdmodel import parse_pdmodel
 from fusewright.formats.paddle.pir import parse_pir
-from fusewright.formats.paddle.program import Block, Program, Variable
+from fusewright.formats.paddle.program import Block, Operation, Program, Variable
 from fusewright.formats.paddle.rows import Rows
 from fusewright.formats.paddle.scope import CONTROL, Scope
 from fusewright.formats.paddle.weights import read_weights
+from fusewright.formats.unfolding import check_nesting
 from fusewright.ir import Array, Value, constant
 from fusewright.ir.types import I64
 from fusewright.ops.recurrent import at_most
-
-operators.register()
 
 
 def read(path: Path) -> Network:
@@ -33,6 +32,7 @@ def read(path: Path) -> Network:
 
 
 def translate(program: Program, weights: Mapping[str, Array]) -> Network:
+    check_nesting(program.body, lambda block: len(block.operations), _nested)
     body, needed = pruned(program.body, set())
     _check_stateless(program, needed.intersection(weights))
     builder = Builder("paddle")
@@ -44,11 +44,27 @@ def translate(program: Program, weights: Mapping[str, Array]) -> Network:
             if variable.name in sequences
             else builder.input(variable.name, variable.dtype, variable.shape)
         )
-    for operation in body.all_operations():
-        if operation.kind not in OPERATORS and operation.kind not in CONTROL:
-            builder.refuse(next(filter(None, results_of(operation)), ""), operation.kind)
+    for operation in _unknown(body):
+        builder.refuse(next(filter(None, results_of(operation)), ""), operation.kind)
     results = zip(program.output_names, scope.run(body))
     return builder.network({name: _output(scope, name, item) for name, item in results})
+
+
+def unknown_operators(program: Path) -> set[str]:
+    """Those that have no reader, even if no output depends on them."""
+    return {operation.kind for operation in _unknown(_parse(program).body)}
+
+
+def _unknown(block: Block) -> list[Operation]:
+    return [
+        each for each in block.all_operations() if each.kind not in OPERATORS and each.kind not in CONTROL
+    ]
+
+
+def _nested(block: Block) -> list[Block]:
+    return [
+        inner for each in block.operations for inner in [*each.blocks] * (2 if each.kind == "while" else 1)
+    ]
 
 
 def _parse(path: Path) -> Program:
@@ -58,6 +74,9 @@ def _parse(path: Path) -> Program:
         raise ModelError(f"{error.strerror}; give the model's folder or one of its files") from None
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise ModelError("it is not a Paddle program, or is damaged; copy or export it again") from None
+    names = [*program.output_names, *(each.name for each in (*program.inputs, *program.weights))]
+    if not all(isinstance(name, str) for name in names):
+        raise ModelError("one of its tensors has no name; copy or export it again")
     if not program.output_names:
         raise ModelError(
             "it names no outputs, like the program of a training checkpoint; "

@@ -77,6 +77,7 @@ class Scope:
         if not operator:
             return CONTROL[operation.kind](step, operation, self.variables, self.run_nested)
         call = Call(step, operation, self.program.generation, self.variables, self.rows)
+        call.refuse_fused_steps()
         items = as_sequence(operator.read(call))
         if sequences and not operator.sequences:
             return [self._like_rows(step, value, sequences) for value in tensors_of(items)]

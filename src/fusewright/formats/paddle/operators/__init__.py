@@ -1,10 +1,23 @@
 """What each family of operators means. One function serves both generations."""
 
-import importlib
-import pkgutil
-
-
-def register() -> None:
-    """Fills the table of operators."""
-    for module in pkgutil.iter_modules(__path__, f"{__name__}."):
-        importlib.import_module(module.name)
+from fusewright.formats.paddle.operators import (  # noqa: F401  (they register their readers)
+    activations,
+    arithmetic,
+    boxes,
+    convolution,
+    creation,
+    indexing,
+    layout,
+    linear,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    recurrent,
+    reduction,
+    sampling,
+    sequences,
+    slicing,
+    suppression,
+    variables,
+)

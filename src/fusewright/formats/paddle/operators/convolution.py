@@ -8,6 +8,7 @@ from fusewright.formats.onnx.operators.window import kernel_of
 from fusewright.formats.paddle.call import Call, Results, reads
 from fusewright.formats.paddle.operators.activations import named_activation
 from fusewright.formats.paddle.operators.layout import channels_first
+from fusewright.formats.unfolding import parts
 from fusewright.ir import Value, dims
 from fusewright.ops.activations import LeakyRelu
 from fusewright.ops.arrays import added, flat, pad_axis, stack
@@ -47,8 +48,8 @@ def read_fused_conv(call: Call) -> Results:
     y = move_axis(_convolved(call, move_axis(call.x, axis, 1), move_axis(call["Filter"], axis, 1)), 1, axis)
     activation = LeakyRelu(call.param("fuse_alpha")) if name == "leaky_relu" else named_activation(name)
     y = activation(added(y, call.optional("ResidualData")))
-    parts = tuple(call.integers("split_channels", ()))
-    return [y, *(Split(axis, parts).outputs(y) if parts else ())]
+    widths = tuple(call.integers("split_channels", ()))
+    return [y, *(Split(axis, widths).outputs(y) if widths else ())]
 
 
 @reads("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose", "Input Filter output_size", "Output")
@@ -95,8 +96,7 @@ def read_unfold(call: Call) -> Value:
         slide, place = Slide(*fields), axis - 2
         patches = pad_axis(patches, place, amounts[axis], amounts[axis + 2])
         slack = slide.slack(patches.shape[place])
-        spans = (
-            Span(first, first + slack + 1, slide.stride) for first in range(0, slide.extent, slide.dilation)
-        )
+        firsts = (tap * slide.dilation for tap in range(parts(slide.size)))
+        spans = (Span(first, first + slack + 1, slide.stride) for first in firsts)
         patches = stack([sliced(patches, {place: span}) for span in spans], 2 + axis)
     return reshape(patches, (x.shape[0], dims.product(patches.shape[1:4]), dims.product(patches.shape[4:])))

@@ -109,6 +109,7 @@ def read_unstack(call: Call) -> Results:
 def read_split(call: Call) -> Results:
     x, axis, sections = call.x, call.axis(call.x.rank), call.sizes("sections", ())
     if count := call.param("num", 0):
+        call.require.equal(count, len(call.result_names))
         sections = [call.require.divisible(x.shape[axis], count)] * count
     rest = x.shape[axis] - sum(size for size in sections if size != -1)
     return Split(axis, tuple(rest if size == -1 else size for size in sections)).outputs(x)

@@ -6,6 +6,7 @@ scales them back looks through that, so that the graph has the pairs which integ
 
 import numpy as np
 
+from fusewright.errors import UnsupportedError
 from fusewright.formats.paddle.call import Call, Results, reads
 from fusewright.formats.paddle.operators.activations import round_away
 from fusewright.ir import Value, constant
@@ -26,11 +27,21 @@ _INT8 = np.dtype(np.int8)
 _TIE_BREAK = 1 - 2.0**-22
 #: Stands for a scale of zero, which scales everything back to zero anyway.
 _TINY = 1e-30
+#: With these as its largest number, Paddle rounds to e4m3 or e5m2 and not to whole numbers.
+_FLOAT8_LEVELS = (448, 57344)
 
 
 def _levels(call: Call) -> int:
     """The whole number that the scale maps to."""
-    return int(call.param("qmax", 2 ** (call.param("bit_length", 8) - 1) - 1))
+    levels = int(call.param("qmax", _largest(call, call.param("bit_length", 8))))
+    if levels in _FLOAT8_LEVELS:
+        raise UnsupportedError("to eight-bit floats")
+    return levels
+
+
+def _largest(call: Call, bits: int) -> int:
+    call.require.that(1 <= bits <= 32, f"at most 32 bits, not {bits}")
+    return (1 << bits - 1) - 1
 
 
 def _spread(scale: Value, x: Value, axis: int) -> Value:
@@ -130,7 +141,7 @@ def read_dequantize_tensor(call: Call) -> Value:
 @reads("fake_channel_wise_dequantize_max_abs", "X Scales", rows=True)
 def read_dequantize_channels(call: Call) -> Value:
     """Of weights, with their scales; or of a product, with those and the scale of the other factor."""
-    levels = [2 ** (bits - 1) - 1 for bits in call.integers("quant_bits")]
+    levels = [_largest(call, bits) for bits in call.integers("quant_bits")]
     of_weights, *others = call.several("Scales")
     if not others:
         return _dequantized(call.x, of_weights, call.param("quant_axis", 0), levels[0])

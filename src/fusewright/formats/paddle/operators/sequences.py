@@ -83,6 +83,7 @@ def _convolved(call: Call) -> Value:
     """Each step sees a window of its own sequence, with zeros beyond the ends."""
     start, length = call.param("context_start|contextStart", 0), call.param("context_length|contextLength")
     call.require.that(call.param("context_stride|contextStride", 1) == 1, "a stride of 1")
+    call.require.equal(length * call.x.shape[1], call["Filter"].shape[0])
     before, after = max(-start, 0), max(start + length - 1, 0)
     padded = pad_axis(call.sequences.padded(call.x), 1, before, after)
     shifted = [narrow(padded, 1, before + start + tap, call.sequences.steps) for tap in range(length)]

@@ -58,8 +58,18 @@ def _overlap(margin: int, low: Value, high: Value, other_low: Value, other_high:
         width, height = pick(sides, -1, 0), pick(sides, -1, 1)
         return where((width < 0) | (height < 0), 0, (width + margin) * (height + margin))
 
-    common = area(minimum(high, other_high) - maximum(low, other_low))
-    return common / (area(high - low) + area(other_high - other_low) - common)
+    # Paddle multiplies even the negative sides that it gets from a box whose corners are swapped.
+    is_apart = (other_low > high) | (other_high < low)
+    sides = minimum(high, other_high) - maximum(low, other_low) + margin
+    common = pick(sides, -1, 0) * pick(sides, -1, 1)
+    share = common / (area(high - low) + area(other_high - other_low) - common)
+    return where(pick(is_apart, -1, 0) | pick(is_apart, -1, 1), 0, share)
+
+
+def _upright(boxes: Value) -> Value:
+    """A box whose corners are swapped is empty to Paddle, where ONNX would swap them back."""
+    low, high = chunks(boxes, -1, 2)
+    return concat([low, maximum(low, high)], -1)
 
 
 def _survivors(call: Call, candidates: _Candidates, threshold: float, margin: int, limit: int) -> Value:
@@ -77,7 +87,8 @@ def _survivors(call: Call, candidates: _Candidates, threshold: float, margin: in
             (low, high), scores, scores > _OUT, most, overlap, call.step.count, call.step.name, measure
         )
     else:
-        kept = call.step.onnx("NonMaxSuppression", boxes, scores, most, overlap, constant(_OUT, scores.dtype))
+        least = constant(_OUT, scores.dtype)
+        kept = call.step.onnx("NonMaxSuppression", _upright(boxes), scores, most, overlap, least)
     places = pick(kept, 1, 0) * count + pick(kept, 1, 2)
     marks = Scatter(0)(full((scores.type.size,), 0, I32), places, full(places.shape, 1, I32))
     return where(reshape(marks, candidates.scores.shape) > 0, candidates.scores, _OUT)
@@ -133,8 +144,7 @@ def read_matrix_nms(call: Call) -> Results:
     own, other = (chunks(unsqueeze(candidates.boxes, axis), -1, 2) for axis in (3, 2))
     overlap = _overlap(_margin(call), *own, *other)
     is_better = positions(overlap, 3) < positions(overlap, 2)
-    overlap = where(is_better & (overlap > 0), overlap, 0)
-    suffered = unsqueeze(Reduce((3,), "Max", keepdims=False)(overlap), 2)
+    suffered = unsqueeze(Reduce((3,), "Max", keepdims=False)(where(is_better & (overlap > 0), overlap, 0)), 2)
     if call.param("use_gaussian", False):
         decay = exp((suffered * suffered - overlap * overlap) * call.param("gaussian_sigma", 2.0))
     else:
@@ -179,7 +189,7 @@ def read_nms(call: Call) -> Value:
     """The boxes are sorted already."""
     boxes, count = call.x, call.x.shape[0]
     scores, threshold = -cast(Iota(count, 2, 3)(), boxes.dtype), call.param("threshold|iou_threshold")
-    operands = unsqueeze(boxes, 0), scores, sizes(count), constant(threshold, boxes.dtype)
+    operands = unsqueeze(_upright(boxes), 0), scores, sizes(count), constant(threshold, boxes.dtype)
     return pick(call.step.onnx("NonMaxSuppression", *operands), 1, 2)
 
 
@@ -218,6 +228,7 @@ def read_proposals(call: Call) -> Results:
 def read_distribute(call: Call) -> Results:
     """Sorts boxes into the levels of a feature pyramid, by size."""
     boxes, levels = call.x, range(call.param("min_level"), call.param("max_level") + 1)
+    call.require.that(len(levels) < len(call.result_names), "a result for each level")
     margin = int(call.param("pixel_offset", True))
     width, height = (pick(centred(boxes, margin)[1], 1, axis) for axis in (0, 1))
     side = sqrt(where((width < margin) | (height < margin), 0, width * height))
