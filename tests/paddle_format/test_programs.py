@@ -192,5 +192,5 @@ def test_blocks_that_nest_without_measure():
     nested = step("relu", {"X": "x"}, {"Out": "y"})
     for _ in range(2000):
         nested = Operation("if", {0: ["x"]}, {}, {}, [Block([nested])])
-    with pytest.raises(fw.ModelError, match="nest over 32 deep"):
+    with pytest.raises(fw.ModelError, match="nest over 24 deep"):
         run([nested], {"x": np.bool_([True])})

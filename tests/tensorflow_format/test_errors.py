@@ -173,8 +173,8 @@ def filled(size):
 @pytest.mark.parametrize(
     ("graph", "cause"),
     [
-        (calling(2000, 1), "nest over 32 deep"),
-        (calling(30, 2), "unfold to over 1,000,000 nodes"),
+        (calling(2000, 1), "nest over 24 deep"),
+        (calling(22, 2), "unfold to over 1,000,000 nodes"),
         (one_node("Unpack", num={"integer": 1 << 30}), "over 10,000 parts"),
         (filled(1 << 40), "filled or sparse tensor"),
         (one_node("FakeQuantWithMinMaxArgs", num_bits={"integer": 1 << 40}), "2 to 16 bits"),
@@ -189,7 +189,7 @@ def test_small_graphs_that_ask_too_much(tmp_path, graph, cause):
 
 
 def test_calls_may_nest_to_the_limit(tmp_path):
-    assert fw.load(saved_as(calling(32, 1), tmp_path)).outputs[0].shape == (2, 2)
+    assert fw.load(saved_as(calling(24, 1), tmp_path)).outputs[0].shape == (2, 2)
 
 
 def test_a_product_of_bytes_sums_in_its_result_type(tmp_path):

@@ -9,7 +9,8 @@ from fusewright.errors import ModelError, UnsupportedError
 
 T = TypeVar("T", bound=Hashable)
 
-MAX_DEPTH = 32
+#: Much deeper graphs could not be written: protobuf parses 100 levels, and each graph takes three.
+MAX_DEPTH = 24
 MAX_NODES = 1_000_000
 MAX_PARTS = 10_000
 MAX_IMPLIED_ELEMENTS = 1 << 28

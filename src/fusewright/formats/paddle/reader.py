@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.building import Builder, Step
+from fusewright.formats.damage import distrusting_the_file
 from fusewright.formats.network import Network
 from fusewright.formats.paddle import operators  # noqa: F401  (it fills the table of operators)
 from fusewright.formats.paddle.call import OPERATORS
@@ -28,7 +29,9 @@ def read(path: Path) -> Network:
     if not (files := model_files(path)):
         raise ModelError("it is no Paddle model; give a .json or .pdmodel file that paddle.jit.save wrote")
     program = _parse(files[0])
-    return translate(program, read_weights(weights_of(files[0]), program.weights) if program.weights else {})
+    with distrusting_the_file():
+        weights = read_weights(weights_of(files[0]), program.weights) if program.weights else {}
+        return translate(program, weights)
 
 
 def translate(program: Program, weights: Mapping[str, Array]) -> Network:
@@ -74,9 +77,6 @@ def _parse(path: Path) -> Program:
         raise ModelError(f"{error.strerror}; give the model's folder or one of its files") from None
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise ModelError("it is not a Paddle program, or is damaged; copy or export it again") from None
-    names = [*program.output_names, *(each.name for each in (*program.inputs, *program.weights))]
-    if not all(isinstance(name, str) for name in names):
-        raise ModelError("one of its tensors has no name; copy or export it again")
     if not program.output_names:
         raise ModelError(
             "it names no outputs, like the program of a training checkpoint; "

@@ -10,7 +10,8 @@ import google_crc32c
 import numpy as np
 
 from fusewright.errors import ModelError
-from fusewright.formats.tensorflow.messages import SCHEMA, damaged, dtype_of, shape_of
+from fusewright.formats.damage import damaged
+from fusewright.formats.tensorflow.messages import SCHEMA, dtype_of, shape_of
 from fusewright.ir import Array
 
 _FOOTER_SIZE = 48

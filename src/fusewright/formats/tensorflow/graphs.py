@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple, TypeVar
 
-from fusewright.formats.tensorflow.messages import Attributes, damaged
+from fusewright.formats.damage import damaged
+from fusewright.formats.tensorflow.messages import Attributes
 from fusewright.formats.unfolding import check_nesting
 
 T = TypeVar("T", bound=Hashable)

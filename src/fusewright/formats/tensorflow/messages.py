@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from fusewright.errors import ModelError, UnsupportedError
+from fusewright.errors import UnsupportedError
 from fusewright.formats.protobuf import Schema
 from fusewright.formats.unfolding import check_implied
 from fusewright.ir import Array, DType
@@ -128,7 +128,3 @@ def _decoded(kind: str, value: Any) -> Any:
         case "function":
             return value.name
     return value
-
-
-def damaged(cause: str) -> ModelError:
-    return ModelError(f"{cause}; the file is damaged, so copy or export it again")

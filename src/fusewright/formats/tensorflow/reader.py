@@ -6,13 +6,14 @@ from typing import Any
 
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.building import Builder
+from fusewright.formats.damage import distrusting_the_file
 from fusewright.formats.network import Network
 from fusewright.formats.tensorflow import oracle
 from fusewright.formats.tensorflow.files import SAVED_MODEL, VARIABLES, model_files
 from fusewright.formats.tensorflow.frames import structure
 from fusewright.formats.tensorflow.graphs import Function, Operation, Port, library_of, nodes_of, port_of
 from fusewright.formats.tensorflow.lists import Item, values_of
-from fusewright.formats.tensorflow.messages import SCHEMA, damaged, dtype_of, shape_of
+from fusewright.formats.tensorflow.messages import SCHEMA, dtype_of, shape_of
 from fusewright.formats.tensorflow.translation import Translation
 from fusewright.formats.tensorflow.variables import changed_variables, stored_values
 from fusewright.ir import Array, Value
@@ -23,12 +24,10 @@ def read(path: Path) -> Network:
     if not (files := model_files(path)):
         raise ModelError("it is neither a SavedModel nor a frozen graph; give the path of one")
     data = files[0].read_bytes()
-    try:
+    with distrusting_the_file():
         if files[0].name == SAVED_MODEL:
             return _read_saved(SCHEMA.parse("SavedModel", data), files[0].parent)
         return _read_frozen(SCHEMA.parse("Graph", data))
-    except (LookupError, ValueError, TypeError, StopIteration, RecursionError) as error:
-        raise damaged(f"its nodes do not fit together ({error!r})") from error
 
 
 def _read_frozen(graph: Any) -> Network:

@@ -1,6 +1,5 @@
 """Reads a TFLite file. Operators work on real numbers: a quantized tensor is converted on either side."""
 
-import struct
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,11 +9,11 @@ import tflite
 
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.building import Builder, Step
+from fusewright.formats.damage import damaged, distrusting_the_file
 from fusewright.formats.network import Network
 from fusewright.formats.tensorflow.graphs import in_order
 from fusewright.formats.tensorflow.lists import values_of
 from fusewright.formats.tensorflow.loops import while_loop
-from fusewright.formats.tensorflow.messages import damaged
 from fusewright.formats.tensorflow.operators.call import Call, Meaning
 from fusewright.formats.tflite import detection, recurrent  # noqa: F401  (they register their meanings)
 from fusewright.formats.tflite.files import IDENTIFIER, model_files
@@ -41,18 +40,8 @@ def read(path: Path) -> Network:
         raise ModelError(
             "it is no TFLite model; convert it with tf.lite.TFLiteConverter, or download it again"
         )
-    try:
+    with distrusting_the_file():
         return _File(data).network()
-    except (
-        struct.error,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        StopIteration,
-    ) as error:
-        raise damaged(f"its tables do not fit together ({error})") from error
 
 
 class _File:
