@@ -19,6 +19,7 @@ from fusewright.lowering.lower import lower, supports
 from fusewright.lowering.region import Region
 from fusewright.lowering.schedule import Reserve
 from fusewright.pipeline.targets import CPU
+from fusewright.runtime.call import Call, address_of
 from fusewright.runtime.executable import Executable
 from fusewright.runtime.machine import available_isas
 
@@ -40,6 +41,7 @@ RUNNABLE_ISAS = _runnable("avx512")
 DOT_ISAS = _runnable(*available_isas(), "avx512_bf16")
 RUNNABLE_NAMES = {isa.name for isa in (*RUNNABLE_ISAS, *DOT_ISAS)}
 
+ARENA_ALIGNMENT = 64
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 
@@ -66,11 +68,43 @@ def feed(arrays):
     return {f"x{n}": array for n, array in enumerate(arrays)}
 
 
+class GuardedExecutable(Executable):
+    """Each output, and each slot of the arena, has memory of its own that touches an unreadable page."""
+
+    at_end = True
+
+    def _prepare(self, inputs):
+        self._idle.clear()  # A call that is used again has room to spare.
+        call, kept = super()._prepare(inputs), {}
+        outputs = {port.slot for port in self.program.outputs if port.in_memory}
+
+        def point(slot, address, capacity):
+            # Kernels may count on the arena's alignment, but on none of an output.
+            size = capacity if slot in outputs else -(-capacity // ARENA_ALIGNMENT) * ARENA_ALIGNMENT
+            kept[slot] = memory = guarded_memory(size, self.at_end)
+            if slot in call.held:
+                memory[:capacity] = call.held[slot]
+                call.held[slot] = memory
+            Call.point(call, slot, address_of(memory), capacity)
+
+        call.point = point
+        for slot, capacity in enumerate(self.program.slot_bytes):
+            if capacity and slot not in outputs:
+                point(slot, None, capacity)
+        return call
+
+    def _complete(self, call):
+        try:
+            return super()._complete(call)
+        finally:
+            del call.point  # The two refer to each other, and would hold the pages.
+
+
 def build(graph, isa=RUNNABLE_ISAS[0], threads=2, **options):
     graph = graph.copy()
     CPU.rewrite(graph)
     program = compile_graph(graph, isa, lambda op: None, **options)
-    return Executable(program, threads) if isa.name in RUNNABLE_NAMES else Emulated(program)
+    return GuardedExecutable(program, threads) if isa.name in RUNNABLE_NAMES else Emulated(program)
 
 
 def check(function, *arrays, isa=RUNNABLE_ISAS[0], dynamic=False, also=()):
@@ -81,6 +115,7 @@ def check(function, *arrays, isa=RUNNABLE_ISAS[0], dynamic=False, also=()):
     for inputs in (arrays, *also):
         want = evaluate(graph, feed(inputs))
         for at_end in (True, False):
+            executable.at_end = at_end
             assert_same(executable.run(feed([guarded(array, at_end) for array in inputs])), want)
     return executable
 
@@ -117,14 +152,23 @@ def assert_same(got, want):
 
 def guarded(array, at_end):
     """A read-only copy that touches an unreadable page, so that a stray access crashes the test."""
-    page = mmap.PAGESIZE
-    span = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, span + 2 * page), np.uint8)
-    start = page + (span - array.nbytes) * at_end
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    memory = guarded_memory(array.nbytes, at_end)
+    copy = memory.view(array.dtype).reshape(array.shape)
     copy[...] = array
-    protect = ctypes.CDLL(None).mprotect
-    protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-    assert protect(memory.ctypes.data, memory.size, 0) == 0
-    assert protect(memory.ctypes.data + page, span, mmap.PROT_READ) == 0
+    skipped = address_of(memory) % mmap.PAGESIZE
+    _protect(address_of(memory) - skipped, skipped + array.nbytes, mmap.PROT_READ)
     return copy
+
+
+def guarded_memory(size, at_end):
+    """Bytes with an unreadable page right after them, or else right before them."""
+    page = mmap.PAGESIZE
+    span = -(-size // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, span + 2 * page), np.uint8)
+    for guard in (0, page + span):
+        _protect(address_of(memory) + guard, page, 0)
+    return memory[page + (span - size) * at_end :][:size]
+
+
+def _protect(address, size, access):
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), access) == 0
