@@ -54,6 +54,7 @@ CUMULATIVE = {"CumSum": add, "CumProd": mul}
 @reads("GatherND")
 def read_gather_nd(call: Call) -> Value:
     x, indices, batch = call[0], call[1], call.param("batch_dims", 0)
+    call.require.that(batch < indices.rank, "indices with more axes than its batch")
     for axis in range(batch):
         call.require.equal(x.shape[axis], indices.shape[axis])
     offsets, shape = _offsets(call, x, indices, batch)

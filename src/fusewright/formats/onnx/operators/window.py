@@ -162,8 +162,14 @@ def write_windowed(emit: Emitter, op: Windowed, x: Value, *parameters: Value) ->
         y = replace(op, channels_last=False)(transpose(x, to_channels_first(x.rank)), *parameters)
         return transpose(y, to_channels_last(y.rank))
     if isinstance(op, Pool) and op.combine == add and not op.ceil_mode:
-        averaged = AveragePool(op.slides, False, False, "padding")(x)
-        return averaged * dims.product(slide.size for slide in op.slides)
+        average = AveragePool(op.slides, False, False, "padding")
+        # Written now, because an average that the opset lacks would be decomposed into this sum again.
+        emit.declare(averaged := average(x), emit(average.name, x, **_attributes(average)))
+        return averaged * op.tap_count
+    return emit(op.name, x, *parameters, **_attributes(op))
+
+
+def _attributes(op: Windowed) -> dict[str, Any]:
     attributes = _slide_attributes(op.slides)
     if isinstance(op, Convolution):
         attributes["group"] = op.groups
@@ -173,7 +179,7 @@ def write_windowed(emit: Emitter, op: Windowed, x: Value, *parameters: Value) ->
         attributes["ceil_mode"] = op.ceil_mode or None
     if isinstance(op, AveragePool):
         attributes["count_include_pad"] = op.counts != "data"
-    return emit(op.name, x, *parameters, **attributes)
+    return attributes
 
 
 def _slide_attributes(slides: Sequence[Slide]) -> dict[str, Any]:
