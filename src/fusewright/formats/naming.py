@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -57,9 +58,20 @@ _CHECKPOINTS = {
     ".ckpt": f"a training checkpoint; if it is PyTorch's, {_TO_TORCH}; if TensorFlow's, export a SavedModel",
     ".safetensors": f"a checkpoint with weights alone; {_TO_TORCH}",
 }
+#: Only its contents tell whether such a file is a model.
+_UNSURE = (".pb", ".json")
 _NO_MODEL = "the folder holds no ONNX, Paddle, TensorFlow, TFLite or PyTorch model; give one that does"
 #: What exporters add to the name of an ONNX file for that of its weights.
 _ONNX_DATA = (".onnx.data", ".onnx_data")
+#: How what a failed download leaves in a model's place begins, and what it is.
+_STAND_INS = {
+    rb"version https://git-lfs": "a Git LFS pointer, not a model; run `git lfs pull`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)": (
+        "an HTML or XML page, not a model; download the raw file"
+    ),
+}
+#: This much of a file tells whether it is one of those.
+STAND_IN_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -89,7 +101,9 @@ def identified(source: Any, example_inputs: object = None, trust: bool = False) 
         return source
     with reading(path := Path(source)):
         try:
+            _refuse_stand_ins([path])
             found = _in_folder(path) if path.is_dir() else _at(path)
+            _refuse_stand_ins(found.files[:1] if isinstance(found, Original) else [found])
         except (OSError, ValueError) as error:
             raise unreadable(error) from None
         if isinstance(found, Original) and found.format == TORCH and not trust:
@@ -111,6 +125,18 @@ def reading(path: Path | None) -> Iterator[None]:
 
 def unreadable(error: OSError | ValueError) -> ModelError:
     return ModelError(f"{getattr(error, 'strerror', error)}; give the path of a model's file or folder")
+
+
+def refuse_stand_in(start: bytes, subject: str = "it") -> None:
+    for pattern, description in _STAND_INS.items():
+        if re.match(pattern, start):
+            raise ModelError(f"{subject} is {description}")
+
+
+def _refuse_stand_ins(paths: Sequence[Path]) -> None:
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            refuse_stand_in(file.read(STAND_IN_BYTES), path.name)
 
 
 def _at(path: Path) -> Original | Path:
@@ -143,6 +169,7 @@ def _in_folder(folder: Path) -> Original | Path:
         return originals[0] if originals else paths[0]
     for file in files:
         _refuse_checkpoint(file)
+    _refuse_stand_ins([file for file in files if file.suffix.lower() in _UNSURE])
     raise next(iter(complaints), ModelError(_NO_MODEL))
 
 

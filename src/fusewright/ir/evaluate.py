@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from fusewright.errors import InputError
-from fusewright.ir.dims import Substitution, symbols_of
+from fusewright.ir.dims import Substitution, as_number, symbols_of
 from fusewright.ir.graph import Graph
+from fusewright.ir.limits import EVALUATION
 from fusewright.ir.node import Node, Op, Value, as_sequence, sizes_in
 from fusewright.ir.requirements import Requirement
 from fusewright.ir.types import Array
@@ -45,6 +46,7 @@ class Evaluation:
         for node in nodes:
             if not node.attached:
                 self.expect(dict.fromkeys(node.requirements, node.label))
+            EVALUATION.spend(sum(map(self._size, node.outputs)))
             results = evaluate_op(node.op.map_dims(self._bind), map(self._array, node.inputs))
             self._arrays.update(zip(node.outputs, results))
             if node.op.defines:
@@ -52,6 +54,11 @@ class Evaluation:
                 self._bind.define(self._sizes)
                 self.expect({})
         return [self._array(value) for value in wanted]
+
+    def _size(self, value: Value) -> int:
+        """Nothing, where only running its node can tell."""
+        size = value.type.size
+        return as_number(self._bind(size)) if symbols_of(size) <= self._sizes.keys() else 0
 
     def _array(self, value: Value) -> Array:
         return self._arrays[value] if value.array is None else value.array

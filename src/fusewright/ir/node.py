@@ -16,6 +16,7 @@ import numpy as np
 import numpy.typing as npt
 
 from fusewright.ir.dims import Dim, Expr, Shape, Symbol, symbols_of
+from fusewright.ir.limits import check_shape
 from fusewright.ir.requirements import Require
 from fusewright.ir.types import Array, DType, TensorType
 
@@ -104,6 +105,8 @@ class Node:
         self.op, self.name = op, name
         self.inputs: list[Value] = list(inputs)
         self.outputs = tuple(Value(t, producer=self) for t in as_sequence(types))
+        for value in self.outputs:
+            check_shape(value.shape)
         self.requirements = tuple(require.unproved)
         self.attached = False
 

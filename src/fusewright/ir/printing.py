@@ -7,6 +7,7 @@ from itertools import count
 
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Op, Value
+from fusewright.text import printable
 
 
 def describe(op: Op) -> str:
@@ -22,7 +23,7 @@ def describe(op: Op) -> str:
 
 def to_text(graph: Graph) -> str:
     """One line for each node, with its nested graphs indented below it."""
-    return "\n".join(_lines(graph, defaultdict(count().__next__)))
+    return "\n".join(map(printable, _lines(graph, defaultdict(count().__next__))))
 
 
 def _lines(graph: Graph, numbers: Mapping[Value, int]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from fusewright.errors import InputError
 from fusewright.ir import Array, Dim, Node, Op, Value, constant, dims
 from fusewright.ir.evaluate import evaluate_op
 from fusewright.ir.graph import producers, upstream
+from fusewright.ir.limits import EVALUATION, TooCostly
 from fusewright.ir.types import BOOL, I32, I64
 from fusewright.ops import elementwise
 from fusewright.ops.control import Loop
@@ -24,6 +25,8 @@ from fusewright.ops.sizes import Sizes, contents, sizes
 SMALL = 64
 #: How many nodes of nested graphs one folding may evaluate, all iterations together.
 MAX_STEPS = 2000
+#: How many elements it may make on the way to its results, and how many more for each of its operands'.
+MAX_TEMPORARY, TEMPORARY_PER_ELEMENT = 1 << 24, 32
 
 
 def fold(node: Node, max_elements: int = SMALL) -> Sequence[Value] | None:
@@ -37,8 +40,9 @@ def fold(node: Node, max_elements: int = SMALL) -> Sequence[Value] | None:
     try:
         if any(isinstance(value.op, Sizes) for value in node.inputs):
             return _fold_sizes(node, known) if count <= SMALL else None
-        return [constant(array) for array in evaluate_op(node.op, known)]
-    except (InputError, _Undecided):
+        with EVALUATION.granted(MAX_TEMPORARY + TEMPORARY_PER_ELEMENT * sum(array.size for array in known)):
+            return [constant(array) for array in evaluate_op(node.op, known)]
+    except (InputError, TooCostly, _Undecided):
         return None  # An index out of range is for the run to report, if it ever gets there.
 
 

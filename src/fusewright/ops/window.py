@@ -1,5 +1,6 @@
 """The geometry of a sliding window, shared by convolution and pooling."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -8,8 +9,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fusewright.ir import Array, Dim, Op, Permutation, Require, Shape, TensorType, dims
+from fusewright.ir.limits import EVALUATION, MAX_WINDOW
 
 Same: TypeAlias = Literal["SAME_UPPER", "SAME_LOWER"]
+
+#: A call into NumPy takes as long as this many elements do.
+_ELEMENTS_PER_CALL = 1000
 
 
 @dataclass(frozen=True)
@@ -50,12 +55,22 @@ class Windowed(Op):
     slides: tuple[Slide, ...]
     channels_last: bool
 
+    @property
+    def tap_count(self) -> int:
+        return math.prod(slide.size for slide in self.slides)
+
     def split_shape(self, require: Require, x: TensorType) -> tuple[Dim, Dim, Shape]:
         """The batch size, the channel count and the spatial sizes."""
         require.that(x.rank == len(self.slides) + 2, f"an input of rank {len(self.slides) + 2}, not {x.rank}")
         require.that(
             all(min(slide.size, slide.stride, slide.dilation) > 0 for slide in self.slides),
             "positive kernel sizes, strides and dilations",
+        )
+        pads = (abs(pad) for slide in self.slides if not isinstance(slide.pads, str) for pad in slide.pads)
+        steps = (max(slide.extent, slide.stride, slide.dilation) for slide in self.slides)
+        require.that(
+            max([self.tap_count, *pads, *steps]) <= MAX_WINDOW,
+            f"a window, strides and pads within the limit of {MAX_WINDOW:,}",
         )
         if self.channels_last:
             return x.shape[0], x.shape[-1], x.shape[1:-1]
@@ -72,6 +87,9 @@ class Windowed(Op):
         for slide, size, count in zip(self.slides, x.shape[1:], positions):
             before: Any = slide.padding(size)[0]
             amounts.append((before, max((count - 1) * slide.stride + slide.extent - before - size, 0)))
+        space = math.prod(size + sum(pads) for size, pads in zip(x.shape[1:], amounts))
+        covered = self.tap_count * math.prod(positions)
+        EVALUATION.spend(len(x) * x.shape[-1] * (space + covered) + self.tap_count * _ELEMENTS_PER_CALL)
         padded = np.pad(x, [(0, 0), *amounts, (0, 0)], constant_values=fill)
         for tap in product(*(range(slide.size) for slide in self.slides)):
             starts = [slice(k * slide.dilation, None, slide.stride) for k, slide in zip(tap, self.slides)]

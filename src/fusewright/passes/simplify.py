@@ -34,13 +34,15 @@ X, C = var("x"), const("c")
 
 #: How many bytes folding one node may add to the model.
 MAX_GROWTH = 1 << 20
+#: And how many folding all nodes may add.
+MAX_TOTAL_GROWTH = 1 << 29
 
 
 def _has_known_operands(value: Value) -> bool:
     return all(operand.array is not None or isinstance(operand.op, Sizes) for operand in value.operands)
 
 
-@simplify.rule(op(Op).where(_has_known_operands))
+@simplify.rule(op(Op).where(_has_known_operands), MAX_TOTAL_GROWTH)
 def fold_constants(node: Node, root: Value) -> Proposal:
     constants = {value for value in node.inputs if value.array is not None}
     if _widens_quantized(node) or isinstance(node.op, Dequantize):

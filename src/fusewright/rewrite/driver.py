@@ -79,7 +79,9 @@ class Rewriter:
         inner.graph = graph
         return inner
 
-    def edit(self, rule: str, node: Node, proposal: Proposal) -> list[Node] | None:
+    def edit(
+        self, rule: str, node: Node, proposal: Proposal, max_growth: int | None = None
+    ) -> list[Node] | None:
         """Replaces the results of `node`. Returns the nodes that this adds, or None if it is not done."""
         if proposal is None or rule in self._banned or (rule, node) in self._refused:
             return None
@@ -90,8 +92,10 @@ class Rewriter:
             return None
         if len(results) != len(node.outputs) or not all(map(_could_replace, results, node.outputs)):
             raise BrokenRule(rule, f"would replace {list(node.outputs)} with {list(results)}")
-        growth = 0 if self._max_growth is None else growth_of(node, results)
-        if growth > 0 and self._growth.total() + growth > (self._max_growth or 0):
+        budgets = [(self._growth.total(), self._max_growth), (self._growth[rule], max_growth)]
+        rooms = [limit - spent for spent, limit in budgets if limit is not None]
+        growth = growth_of(node, results) if rooms else 0
+        if growth > 0 and growth > min(rooms):
             return None
         if (number := next(self._numbers)) in self._refuse:
             self._refused.add((rule, node))  # Or it would come back under a later number.
@@ -131,7 +135,7 @@ class Rewriter:
             if rule.name in self._banned or (proposal := rule.propose(node)) is None:
                 continue
             readers, operands = _readers(node.outputs), list(node.inputs)
-            if (added := self.edit(rule.name, node, proposal)) is not None:
+            if (added := self.edit(rule.name, node, proposal, rule.max_growth)) is not None:
                 if not rule.revisits:
                     self._refused.update((rule.name, new) for new in added)
                 # An operand that lost a reader may now be fused into the one that is left.

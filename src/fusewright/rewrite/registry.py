@@ -29,9 +29,9 @@ class Pass:
         if self.listed:
             PASSES[self.name] = self
 
-    def rule(self, pattern: Pattern) -> Callable[[RuleFunction], RuleFunction]:
+    def rule(self, pattern: Pattern, max_growth: int | None = None) -> Callable[[RuleFunction], RuleFunction]:
         def register(function: RuleFunction) -> RuleFunction:
-            self.rules.append(Rule(pattern, function))
+            self.rules.append(Rule(pattern, function, max_growth=max_growth))
             return function
 
         return register

@@ -14,10 +14,19 @@ class Rule:
     """The function takes, by name, whichever of the pattern's names it needs; `root` is the matched
     value and `node` its producer. It returns the new results, or None to decline."""
 
-    def __init__(self, pattern: Pattern, function: Callable[..., Proposal], *, revisits: bool = True) -> None:
+    def __init__(
+        self,
+        pattern: Pattern,
+        function: Callable[..., Proposal],
+        *,
+        revisits: bool = True,
+        max_growth: int | None = None,
+    ) -> None:
         self.name = function.__name__
         #: Whether it is tried on the nodes that it has made itself.
         self.revisits = revisits
+        #: How many bytes of constants all of its edits together may add.
+        self.max_growth = max_growth
         self._pattern, self._function = pattern, function
         self._parameters = frozenset(inspect.signature(function).parameters)
 

@@ -8,6 +8,8 @@ from onnx import helper
 
 from fusewright.formats.onnx.files import dtype_of
 from fusewright.ir import Dim, TensorType, dims
+from fusewright.ir.limits import check_shape
+from fusewright.ir.requirements import blaming
 from fusewright.ir.types import UNKNOWN
 
 #: Labels that exporters give to unrelated dimensions.
@@ -26,7 +28,10 @@ def declared_type(declared: onnx.TypeProto, name: str, labels: dict[str, Dim]) -
         label = f"{name}[{axis}]" if _PLACEHOLDER.fullmatch(dim.dim_param) else dim.dim_param
         return labels.setdefault(label, dims.symbol(label))
 
-    return TensorType(dtype_of(tensor.elem_type), tuple(size(*item) for item in enumerate(tensor.shape.dim)))
+    shape = tuple(size(*item) for item in enumerate(tensor.shape.dim))
+    with blaming(f"the declaration of {name!r}"):
+        check_shape(shape)
+    return TensorType(dtype_of(tensor.elem_type), shape)
 
 
 def declaration(type: TensorType, label: Callable[[Dim], str | None] = str) -> onnx.TypeProto:

@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from fusewright.errors import InputError, ModelError
+from fusewright.formats.naming import STAND_IN_BYTES, refuse_stand_in
 from fusewright.ir import Array, DType
 
 #: Protobuf cannot hold 2 GiB, so a model beyond this keeps its weights in a second file.
@@ -23,6 +24,8 @@ MAX_INLINE_BYTES = 1900 << 20
 #: Tensors smaller than this stay in the model file, where other tools can read shapes from them.
 MIN_EXTERNAL_BYTES = 1024
 EXTERNAL_ALIGNMENT = 4096
+#: What a sparse tensor may take once its zeros are filled in.
+MAX_DENSE_BYTES = 1 << 30
 #: The location of data that lies in the bytes that the model was parsed from. No file has this name.
 OWN_BYTES = "\0"
 
@@ -37,10 +40,7 @@ def parse(data: bytes) -> onnx.ModelProto:
         model.ParseFromString(data)
         if model.HasField("graph"):
             return model
-    if data.startswith(b"version https://git-lfs"):
-        raise ModelError("it is a Git LFS pointer, not a model; run `git lfs pull`")
-    if data.lstrip()[:1] == b"<":
-        raise ModelError("it is an HTML or XML page, not a model; download the raw file")
+    refuse_stand_in(data)
     if data[4:8] == b"TFL3":
         raise ModelError("it is a TFLite model; give the path of a file whose name ends in .tflite")
     raise ModelError("it is not an ONNX model, or it is cut short or corrupt; export or download it again")
@@ -67,7 +67,7 @@ class TensorReader:
             if tensor.data_location != TensorProto.EXTERNAL:
                 return numpy_helper.to_array(tensor)
             return self._external(tensor)
-        except (ValueError, TypeError, KeyError, OSError, OverflowError) as error:
+        except (ValueError, TypeError, KeyError, OSError, OverflowError, ModelError) as error:
             raise Corrupt(f"the data of tensor {tensor.name!r} cannot be read: {error}") from None
 
     def of_graph(self, graph: onnx.GraphProto, is_wanted: Callable[[str], bool]) -> dict[str, Array]:
@@ -79,11 +79,13 @@ class TensorReader:
     def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self(tensor.values), self(tensor.indices)
         try:
+            if math.prod(tensor.dims) * values.itemsize > MAX_DENSE_BYTES:
+                raise ValueError(f"it would expand beyond the limit of {MAX_DENSE_BYTES >> 30} GiB")
             dense = np.zeros(tensor.dims, values.dtype)
             dense.flat[
                 np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim > 1 else indices
             ] = values
-        except (ValueError, IndexError, MemoryError) as error:
+        except (ValueError, IndexError, TypeError, MemoryError) as error:
             raise Corrupt(f"sparse tensor {tensor.values.name!r} cannot be read: {error}") from None
         return dense
 
@@ -120,6 +122,7 @@ class TensorReader:
             if not path.is_file():
                 raise ValueError(f"its file {location!r} is missing; keep it beside the model")
             with path.open("rb") as file:
+                refuse_stand_in(file.read(STAND_IN_BYTES), f"its file {location!r}")
                 self._files[location] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return self._files[location]
 

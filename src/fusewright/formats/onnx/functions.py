@@ -24,6 +24,17 @@ class Functions:
         except CycleError as cycle:
             raise Corrupt(f"its function {cycle.args[1][0][1]!r} calls itself") from None
 
+    def inlined_count(self, nodes: Iterable[onnx.NodeProto]) -> int:
+        """How many `nodes` there are, with those nested in them and those of every call."""
+        counts: dict[tuple[str, str, str], int] = {}
+
+        def count(nodes: Iterable[onnx.NodeProto]) -> int:
+            return sum(1 + counts.get(_key(node), 0) for node in all_nodes(nodes))
+
+        for key in self._callees_first:
+            counts[key] = count(self._by_key[key].node)
+        return count(nodes)
+
     def called_by(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self._by_key.get(_key(node))
 

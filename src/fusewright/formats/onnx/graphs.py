@@ -11,6 +11,12 @@ import onnx
 
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.onnx.call import Call, Source
+from fusewright.formats.onnx.extent import (
+    check_node_count,
+    count_a_reading,
+    one_level_deeper,
+    reading_a_graph,
+)
 from fusewright.formats.onnx.files import Corrupt, TensorReader
 from fusewright.formats.onnx.functions import Functions, instantiate
 from fusewright.formats.onnx.steps import Slot, Step, plan
@@ -34,6 +40,8 @@ class ModelFile:
         self, model: onnx.ModelProto, path: Path | None, *, specialise: bool, own_bytes: bytes = b""
     ) -> None:
         self.tensors, self.functions = TensorReader(path, own_bytes), Functions(model.functions)
+        self._node_count = self.functions.inlined_count(model.graph.node)
+        check_node_count(self._node_count)
         self._levels = MAX_SPECIALISATIONS if specialise else 0
 
     def read(
@@ -46,7 +54,8 @@ class ModelFile:
     ) -> Fragment:
         slots = {name: Slot(name) for name in arguments}
         block = _Block(dict(zip(slots.values(), arguments.values())), self._levels, nested=nested)
-        return block.read(*plan(graph, opsets, self, slots))
+        with reading_a_graph(self._node_count * 2**self._levels):
+            return block.read(*plan(graph, opsets, self, slots))
 
     def read_nested(
         self, graph: onnx.GraphProto, opsets: Mapping[str, int], arguments: Mapping[str, Value]
@@ -69,6 +78,7 @@ class _Block:
             if (source := step.source) is None:
                 self._values.update(zip(step.writes, operands))
                 continue
+            count_a_reading()
             with blaming(source.label):
                 if inner := _inlined(source, step, operands):
                     pending += reversed(inner)
@@ -131,7 +141,7 @@ class _Block:
             decided = constant(np.full((1,) * condition.rank, truth))
             block = _Block(dict.fromkeys(known, decided) | dict(zip(outer, inner)), levels, nested=True)
             try:
-                with standing_for(inner, captures.outer):
+                with standing_for(inner, captures.outer), one_level_deeper():
                     return block.read(steps, wanted).graph(inputs)
             except Corrupt:
                 raise

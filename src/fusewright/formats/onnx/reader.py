@@ -10,6 +10,7 @@ import onnx
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.declared import declared_type
+from fusewright.formats.onnx.extent import check_nesting
 from fusewright.formats.onnx.graphs import ModelFile
 from fusewright.formats.onnx.scopes import all_nodes, check_names
 from fusewright.formats.onnx.versions import NEWEST_OPSET, OLDEST_OPSET, opset_imports, opsets_of, signature
@@ -38,6 +39,7 @@ def read_onnx(
     `own_bytes` are those that `parse_in_place` was given. `weights` are constants that the model reads
     without holding them.
     """
+    check_nesting(node for owner in (model.graph, *model.functions) for node in owner.node)
     check_names(model)
     opsets = opsets_of(model.opset_import)
     if not _is_readable(model, opsets.setdefault("", NEWEST_OPSET)):
