@@ -13,6 +13,9 @@ from fusewright.ops.movement import Concat, reshape
 from fusewright.ops.nesting import Fragment
 from fusewright.ops.sizes import ReadSizes, contents
 
+#: Each element of a parameter such as a shape becomes a dimension.
+MAX_SIZES = 1 << 16
+
 
 class Undecided(UnsupportedError):
     """A parameter that decides the structure of the graph is known only at run time."""
@@ -98,6 +101,8 @@ class Reading:
 
 def known_elements(value: Value, name: str) -> list[Dim | None]:
     """The elements of a small integer tensor, with None for those that only a run can tell."""
+    if isinstance(value.type.size, int) and value.type.size > MAX_SIZES:
+        raise Unmet(f"has {value.type.size:,} numbers as its {name}, and the limit is {MAX_SIZES:,}")
     if (known := contents(fold_expression(value))) is not None:
         return list(known.ravel().tolist())
     if isinstance(value.op, Concat) and value.rank == 1:
