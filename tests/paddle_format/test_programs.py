@@ -194,3 +194,9 @@ def test_blocks_that_nest_without_measure():
         nested = Operation("if", {0: ["x"]}, {}, {}, [Block([nested])])
     with pytest.raises(fw.ModelError, match="nest over 24 deep"):
         run([nested], {"x": np.bool_([True])})
+
+
+def test_atan2_heeds_the_sign_of_zero():
+    y, x = np.float32([-0.0, 0.0, 0.0, 1.0]), np.float32([-1.0, -1.0, -0.0, -0.0])
+    (angle,) = run([step("atan2", {"X1": "a", "X2": "b"}, {"Out": "y"})], {"a": y, "b": x})
+    np.testing.assert_allclose(angle, np.arctan2(y, x), rtol=1e-6)

@@ -143,3 +143,11 @@ class Shrink(Activation):
         wide = widened(x) if is_float(x.dtype) else cast(x, F64)
         shrunk = where(wide < -self.lambd, wide + self.bias, where(wide > self.lambd, wide - self.bias, 0))
         return cast(shrunk, x.dtype)
+
+
+def atan2(y: Value, x: Value) -> Value:
+    def is_negative(value: Value) -> Value:
+        return (value < 0) | (1 / value < 0)  # Also for -0.
+
+    angle = where(equal(y, 0) & equal(x, 0), 0, atan(y / x))
+    return where(is_negative(x), where(is_negative(y), angle - math.pi, angle + math.pi), angle)

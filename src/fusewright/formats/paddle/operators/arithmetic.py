@@ -1,6 +1,5 @@
 """Functions of corresponding elements of several tensors."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import reduce
 
@@ -10,7 +9,7 @@ from fusewright.ir.types import BOOL, is_float
 from fusewright.ops import elementwise as each
 from fusewright.ops.elementwise import cast, equal, where
 from fusewright.ops.folding import fold_expression
-from fusewright.ops.functions import atan, is_nan
+from fusewright.ops.functions import atan2, is_nan
 from fusewright.ops.movement import reshape
 from fusewright.ops.sizes import Sizes
 
@@ -39,11 +38,6 @@ def _remainder(a: Value, b: Value) -> Value:
     return rest if _is_of_sizes(rest) else where(_is_inexact_and_negative(a, b), rest + b, rest)
 
 
-def _atan2(y: Value, x: Value) -> Value:
-    angle = atan(where(equal(y, 0), y, y / x))
-    return where(x < 0, where(y < 0, angle - math.pi, angle + math.pi), angle)
-
-
 def _ignoring_nan(function: Binary) -> Binary:
     return lambda a, b: function(where(is_nan(a), b, a), where(is_nan(b), a, b))
 
@@ -64,7 +58,7 @@ _BY_NAMES: Mapping[str, Binary] = {
     "minimum elementwise_min": each.minimum,
     "fmax elementwise_fmax": _ignoring_nan(each.maximum),
     "fmin elementwise_fmin": _ignoring_nan(each.minimum),
-    "atan2": _atan2,
+    "atan2": atan2,
     "equal": equal,
     "not_equal": lambda a, b: ~equal(a, b),
     "less_than": each.less,

@@ -1,6 +1,5 @@
 """Elementwise operators, reductions and products."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import reduce
 
@@ -15,7 +14,7 @@ from fusewright.ops import activations as act
 from fusewright.ops import elementwise as ew
 from fusewright.ops.arrays import full
 from fusewright.ops.einsum import einsum, product
-from fusewright.ops.functions import Selu, atan, floor_remainder, is_nan
+from fusewright.ops.functions import Selu, atan2, floor_remainder, is_nan
 from fusewright.ops.movement import along, move_axis
 from fusewright.ops.reduction import ArgExtreme, Reduce, Softmax
 from fusewright.ops.selection import accumulate
@@ -24,14 +23,6 @@ from fusewright.ops.sizes import contents, sizes
 
 def _squared(x: Value) -> Value:
     return x * x
-
-
-def _atan2(y: Value, x: Value) -> Value:
-    def is_negative(value: Value) -> Value:
-        return (value < 0) | (1 / value < 0)  # Also for -0.
-
-    angle = ew.where(ew.equal(y, 0) & ew.equal(x, 0), 0, atan(y / x))
-    return ew.where(is_negative(x), ew.where(is_negative(y), angle - math.pi, angle + math.pi), angle)
 
 
 _SAME_NAME = (
@@ -44,7 +35,7 @@ FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     **{name: PLAIN[name] for name in _SAME_NAME.split()},
     "AddN": lambda *terms: reduce(ew.add, terms),
     "AddV2": ew.add,
-    "Atan2": _atan2,
+    "Atan2": atan2,
     "BitwiseAnd": ew.bit_and,
     "BitwiseOr": ew.bit_or,
     "BitwiseXor": ew.bit_xor,
