@@ -63,7 +63,6 @@ def test_weights_without_a_program(folder):
         (lambda own, other: other, r"it holds float32\[.*\] where '.*', of float32\[.*\], should be"),
         (lambda own, other: own[:-3], "it ends or is damaged"),
         (lambda own, other: b"", "it ends or is damaged"),
-        (lambda own, other: b"version https://git-lfs.github.com/spec/v1\n", "it ends or is damaged"),
         (lambda own, other: own + other, "it holds more than the program's"),
     ],
 )
@@ -71,6 +70,12 @@ def test_mismatched_weights(folder, saved, damage, cause):
     weights = folder / "inference.pdiparams"
     weights.write_bytes(damage(weights.read_bytes(), (saved / "3/layers/inference.pdiparams").read_bytes()))
     with pytest.raises(fw.ModelError, match=f"does not belong to this program: {cause}.*files of one export"):
+        fw.load(folder)
+
+
+def test_a_pointer_in_the_place_of_the_weights(folder):
+    (folder / "inference.pdiparams").write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(fw.ModelError, match="pdiparams is a Git LFS pointer"):
         fw.load(folder)
 
 

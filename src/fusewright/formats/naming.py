@@ -103,7 +103,7 @@ def identified(source: Any, example_inputs: object = None, trust: bool = False) 
         try:
             _refuse_stand_ins([path])
             found = _in_folder(path) if path.is_dir() else _at(path)
-            _refuse_stand_ins(found.files[:1] if isinstance(found, Original) else [found])
+            _refuse_stand_ins(found.files if isinstance(found, Original) else [found])
         except (OSError, ValueError) as error:
             raise unreadable(error) from None
         if isinstance(found, Original) and found.format == TORCH and not trust:
