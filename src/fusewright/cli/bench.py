@@ -30,10 +30,10 @@ def bench(
     from fusewright.bench.engines import Job
     from fusewright.cli.display import print_json
     from fusewright.cli.precision import print_precision
-    from fusewright.cli.text import printable
     from fusewright.cli.timings import print_comparison, print_profile
     from fusewright.cli.workload import Workload
     from fusewright.formats.naming import identified
+    from fusewright.text import printable
 
     work = Workload.from_options(input_files, shapes, test_shapes, precision, tolerance, sample_folder)
     model = identified(path, trust=trust)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from fusewright.cli.text import printable
+from fusewright.text import printable
 
 _UNLIMITED_WIDTH = 10_000  # in a file or a pipe, each row stays on one line for grep
 

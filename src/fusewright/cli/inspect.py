@@ -11,8 +11,9 @@ from typer import Option
 
 import fusewright as fw
 from fusewright.cli import options, samples
-from fusewright.cli.text import printable, shape_text
+from fusewright.cli.text import shape_text
 from fusewright.errors import InputError
+from fusewright.text import printable
 
 if TYPE_CHECKING:
     from fusewright.runtime.interface import TensorSpec

@@ -1,11 +1,8 @@
-"""Plain text for a terminal. Names in a model are written by strangers, and must not control it."""
+"""Plain text for a terminal."""
 
 from collections.abc import Iterable
 
-
-def printable(text: str) -> str:
-    """`text` with its control characters spelled as escapes."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+from fusewright.text import printable
 
 
 def paragraph(text: str) -> str:

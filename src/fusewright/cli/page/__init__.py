@@ -11,8 +11,9 @@ from fusewright.bench.floors import measure_rates
 from fusewright.cli.page import lanes
 from fusewright.cli.page.rows import Total, grouped, rows_of
 from fusewright.cli.precision import conclusion
-from fusewright.cli.text import printable, shape_text
+from fusewright.cli.text import shape_text
 from fusewright.progress import stage
+from fusewright.text import printable
 
 
 def page_of(title: str, model: fw.Model, engine: fw.Engine, inputs: Mapping[str, np.ndarray]) -> str:
