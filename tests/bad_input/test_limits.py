@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from bad_input.bombs import LEFT_UNFOLDED, ONES, REFUSED, branching, calling, graph, integers
 
@@ -55,6 +56,13 @@ def test_an_average_that_the_opset_cannot_spell_is_an_error():
     model = graph("y = AveragePool<kernel_shape = [2], dilations = [2]>(x)", "float[1, 1, 8] x")
     with pytest.raises(fw.Error, match="cannot be written"):
         fw.optimize(model, verify=False).to_onnx()
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_numbers_pass_through_a_host_step(dtype):
+    x = np.array([[1 + 2j, 3j, 4]], dtype)
+    y = fw.compile(graph("y = Transpose(x)", f"{dtype}[1, N] x")).run({"x": x})["y"]
+    np.testing.assert_array_equal(y, x.T, strict=True)
 
 
 def test_many_small_foldings_share_one_budget(monkeypatch):

@@ -46,8 +46,8 @@ def lower(graph: Graph, supports: Supports) -> Schedule:
 
 
 def is_storable(type: TensorType) -> bool:
-    """Strings, and values of unknown type, exist only in Python."""
-    return not type.dtype.hasobject and type.dtype.itemsize > 0
+    """Strings, elements wider than any register word, and values of unknown type exist only in Python."""
+    return not type.dtype.hasobject and 0 < type.dtype.itemsize <= 8
 
 
 def _storage(value: Value) -> View | Value:
