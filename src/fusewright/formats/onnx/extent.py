@@ -60,5 +60,10 @@ def one_level_deeper() -> Iterator[None]:
         _LEVELS.spend(-1)
 
 
+def excuse_readings(count: int) -> None:
+    """For nodes that the file does not hold, such as those by which ONNX defines an operator."""
+    _READINGS.spend(-count)
+
+
 def count_a_reading() -> None:
     _READINGS.spend(1)

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 import onnx
 from onnx import shape_inference
 
+from fusewright.formats.onnx.extent import excuse_readings
 from fusewright.formats.onnx.files import Corrupt
 from fusewright.formats.onnx.scopes import all_nodes
 from fusewright.formats.onnx.versions import schema_of
@@ -68,6 +69,7 @@ def standard_function(
     function.attribute_proto.extend(
         a.default_value for a in schema.attributes.values() if a.default_value.name
     )
+    excuse_readings(len(list(all_nodes(function.node))))
     return function if function.node else None
 
 

@@ -54,7 +54,8 @@ class ModelFile:
     ) -> Fragment:
         slots = {name: Slot(name) for name in arguments}
         block = _Block(dict(zip(slots.values(), arguments.values())), self._levels, nested=nested)
-        with reading_a_graph(self._node_count * 2**self._levels):
+        # The graph by which ONNX defines an operator may be larger than the model.
+        with reading_a_graph(max(self._node_count, len(graph.node)) * 2**self._levels):
             return block.read(*plan(graph, opsets, self, slots))
 
     def read_nested(
