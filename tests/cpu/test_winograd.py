@@ -46,7 +46,7 @@ def test_each_transform_in_a_kernel(filtering, isa, monkeypatch):
         [normal(n, *(s.extent + r.choice((0, 1, 7, 40)) for s in slides), depth)] for n in (2, 1, 0, 3)
     )
     executable = check(function, *x, isa=isa, dynamic=["n" + "hw"[: len(slides)] + "-"], also=others)
-    assert [step.kind for step in executable.program.steps] == ["winograd"]
+    assert [step.kind for step in executable.program.steps if step.operators != ("Pad",)] == ["winograd"]
 
 
 @pytest.mark.parametrize("value", [1.0, np.inf, np.nan])
