@@ -56,8 +56,23 @@ def test_integer_products_are_exact(isa, seed):
     assert precisions(executable) == {"int8"} or 1 in product(seed).weight_shape[:2]
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("bits", [7, 3])
+def test_small_weights_are_exact(seed, bits):
+    """With data at both ends of its range, where sums in 16 bits come closest to overflowing."""
+    layer = product(seed)
+    weights = centre(constant(integers(I8, *layer.weight_shape) >> 8 - bits), constant(0, I8))
+    first, *others = ([(integers(U8, *shape) > 50) * np.uint8(255)] for shape in layer.data_shapes)
+    check(
+        lambda x: layer.function(centre(x, constant(100, U8)), weights),
+        *first,
+        dynamic=[layer.dynamic],
+        also=others,
+    )
+
+
 @each_isa
-@pytest.mark.parametrize("weight", [127, -128, 64, -64, 65])
+@pytest.mark.parametrize("weight", [127, -128, 64, -64, 65, 32, 33, -33])
 def test_the_largest_products_do_not_saturate(isa, weight):
     def function(x):
         return matmul(

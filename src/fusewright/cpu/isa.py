@@ -32,6 +32,8 @@ class Dot:
     cost: float = 1
     #: For one that leaves sums of two products in 16 bits, and saturates them: the one that adds those up.
     widening: str = ""
+    #: Whether two steps' 16-bit sums are added before they are widened, which spares a multiplication.
+    joins_steps: bool = False
 
     @property
     def count(self) -> int:
@@ -40,7 +42,7 @@ class Dot:
 
     @property
     def spare_registers(self) -> int:
-        return (not self.accumulates) + bool(self.widening)
+        return (not self.accumulates) + bool(self.widening) + 3 * self.joins_steps
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Isa:
     #: Instructions that relax a spinning core, and that give roughly the clock's ticks in a second.
     pause: str = field(repr=False)
     clock_rate: str = field(repr=False)
-    #: By precision. Only that for "pairs" of bytes saturates.
+    #: By precision. Only those for "pairs" and "quads" of bytes can overflow.
     dots: Mapping[str, Dot] = field(default_factory=dict, repr=False, compare=False)
 
     def dot(self, precision: str) -> Dot:
@@ -106,6 +108,7 @@ AVX2 = Isa(
     dots={
         "i16": Dot(I16, I16, "llvm.x86.avx2.pmadd.wd", accumulates=False, cost=1.3),
         "pairs": Dot(U8, I8, "llvm.x86.avx2.pmadd.ub.sw", False, 2.1, "llvm.x86.avx2.pmadd.wd"),
+        "quads": Dot(U8, I8, "llvm.x86.avx2.pmadd.ub.sw", False, 1.8, "llvm.x86.avx2.pmadd.wd", True),
     },
     **_X86,  # type: ignore[arg-type]
 )

@@ -19,7 +19,15 @@ from fusewright.cpu.kernels.kernel import Held, Kernel, Launch, Options, Vectors
 from fusewright.cpu.kernels.large_pairs import LargePairs
 from fusewright.cpu.kernels.narrow_rows import NarrowRows, Source
 from fusewright.cpu.kernels.narrowing import has_small_weights, narrowing_for
-from fusewright.cpu.kernels.panels import BlockPanels, Column, Panels, Place, PlainPanels, WordPanels
+from fusewright.cpu.kernels.panels import (
+    BlockPanels,
+    Column,
+    JoinedPanels,
+    Panels,
+    Place,
+    PlainPanels,
+    WordPanels,
+)
 from fusewright.cpu.kernels.rows import Rows
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
 from fusewright.cpu.kernels.tile import FMA_LATENCY, FMA_RATE, MAX_UNROLLED, Prefetcher, Tile, TileShape
@@ -76,7 +84,8 @@ class _Contraction:
         if isinstance(self.core, DequantizingContraction):
             return BlockPanels(self.k, self.core, *layout)
         if self.narrowing:
-            return WordPanels(self.narrowing, self.core, *layout, may_compact=self.blocking.streams_weights)
+            kind = JoinedPanels if self.narrowing.dot.joins_steps else WordPanels
+            return kind(self.narrowing, self.core, *layout, may_compact=self.blocking.streams_weights)
         return PlainPanels(self.k, self.core, *layout)
 
     def generate(self) -> Launch:
@@ -186,6 +195,8 @@ class _Contraction:
                 tile.multiply(pointers, 1, vector, self.narrow_rows.steps, self.unroll, ahead)
                 if self.large_pairs:
                     self.large_pairs.add_further_steps(tile, row - first, vector)
+                for step, vectors in self.weights.further_steps(place):
+                    tile.accumulate([pointer[step] for pointer in pointers].__getitem__, vectors.__getitem__)
             else:
                 with self._window(self.rows, [row + r for r in range(height)]) as (pointers, tap):
                     count, stride = k.size(inner.count, small=8), k.size(inner.data_stride)
@@ -203,6 +214,8 @@ class _Contraction:
             for steps in self.weights.unpacked(place):
                 for number, (step, weights) in enumerate(steps):
                     tile.add_to_row(number % shape.rows, data[step * stride], weights)
+            for step, weights in self.weights.further_steps(place):
+                tile.add_to_row(0, data[step], weights)
             tile.add_up_rows()
             finish(tile, row)
 

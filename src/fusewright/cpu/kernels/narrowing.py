@@ -8,9 +8,10 @@ import numpy as np
 
 from fusewright.cpu.isa import Dot, Isa
 from fusewright.cpu.kernels.kernel import Kernel
+from fusewright.cpu.kernels.weights import batch_axes
 from fusewright.cpu.lang import Val, fma, maximum, minimum
 from fusewright.cpu.lang.dot import as_bfloat
-from fusewright.ir import Array, DType
+from fusewright.ir import Array, DType, dims
 from fusewright.ir.types import BF16, F32, I8, I16, I32, value_range
 from fusewright.lowering.region import Contraction, IntegerContraction
 from fusewright.ops.quantization import ROUNDER
@@ -202,10 +203,14 @@ def dot_for(isa: Isa, core: Contraction) -> Dot | None:
     precision = core.rounding.precision if isinstance(core, RoundedContraction) else "int8"
     if core.weights.buffer.dtype == I16:
         return isa.dot("i16")
-    takes_pairs = precision == "int8" and "int8" not in isa.dots and "pairs" in isa.dots
-    return isa.dot(
-        "pairs" if takes_pairs and (_has_small_data(core) or has_small_weights(core)) else precision
-    )
+    if precision != "int8" or "int8" in isa.dots or "pairs" not in isa.dots:
+        return isa.dot(precision)
+    if has_small_weights(core):
+        has_even_steps = dims.mod(core.depth, 2 * isa.dots["pairs"].count) == 0
+        return isa.dots[
+            "quads" if "quads" in isa.dots and has_even_steps and not batch_axes(core) else "pairs"
+        ]
+    return isa.dot("pairs" if _has_small_data(core) else precision)
 
 
 def has_small_weights(core: Contraction) -> bool:

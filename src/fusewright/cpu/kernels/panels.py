@@ -8,15 +8,18 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from fusewright.cpu.kernels.kernel import Kernel, Vectors
-from fusewright.cpu.kernels.narrowing import Narrowing
-from fusewright.cpu.kernels.packing import in_words, pack_panels
+from fusewright.cpu.kernels.narrowing import I16_MAX, Narrowing
+from fusewright.cpu.kernels.packing import in_words, pack_panels, vector_columns
 from fusewright.cpu.kernels.terms import Operand
 from fusewright.cpu.kernels.weights import batch_axes, is_packable, weights_in_order
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, minimum
 from fusewright.cpu.lang.dot import load_words
 from fusewright.ir import Array, Dim, dims
 from fusewright.ir.types import F32, I8, I16, I32, U8
+from fusewright.lowering.memory import View
 from fusewright.lowering.region import Contraction, DequantizingContraction
 
 #: The coordinates along the batch axes, then the number of the panel.
@@ -49,6 +52,10 @@ class Panels:
     def unpacked(self, place: Place) -> Iterator[Sequence[Step]]:
         """Emits the body of a `for` over it for a few steps of a compact panel at a time."""
         raise NotImplementedError
+
+    def further_steps(self, place: Place) -> Iterator[Step]:
+        """Likewise for the steps, if any, that come on top of a panel's regular ones."""
+        return iter(())
 
     def _store(self, weights: Array) -> None:
         self._stored = self._packed(weights)
@@ -94,8 +101,11 @@ class WordPanels(Panels):
         self.is_compact = may_compact and weights.numbers.itemsize < self._dot.weights.itemsize
         self._dtype = weights.numbers.dtype if self.is_compact else self._dot.weights
         words = in_words(weights.numbers.astype(self._dtype, copy=False), self._dot.count)
-        self._store(words)
+        self._store(self._regular(words))
         self._steps, self._columns = words.shape[-2], self._packed(weights.columns)
+
+    def _regular(self, words: Array) -> Array:
+        return words
 
     def of_columns(self, place: Place, vector: int) -> list[Val]:
         return [self._row(self._columns, place, row, vector) for row in range(2)]
@@ -109,6 +119,39 @@ class WordPanels(Panels):
         with self.k.loop(0, self._steps, unroll) as first:
             steps = (first + n for n in range(unroll))
             yield [(step, [self.vector(start, (), step, v) for v in range(self.vectors)]) for step in steps]
+
+
+class JoinedPanels(WordPanels):
+    """For `Dot.joins_steps`, and weights of 7 bits. Four of their products nearly always fit 16 bits.
+
+    Where they might not, those of the odd step are taken out, and make a further step.
+    """
+
+    def _regular(self, words: Array) -> Array:
+        numbers = words.view(I8).reshape(-1, 2, words.shape[-1], 2, 2)  # Two steps, each of two pairs
+        parts = np.maximum(numbers, 0), np.maximum(-numbers, 0)
+        totals = [sum(part[:, step, ..., n].astype(I16) for step in (0, 1) for n in (0, 1)) for part in parts]
+        taken = words[1::2] * (np.maximum(totals[0], totals[1]) > I16_MAX // 255).any(-1)
+        words[1::2] -= taken
+        count = dims.ceildiv(words.shape[-1], self.width) * self.vectors
+        by_panel = np.moveaxis(
+            taken[:, vector_columns(words.shape[-1], self.columns, count).reshape(-1, self.width)], 1, 0
+        )
+        panels, steps = np.nonzero(by_panel.any(-1))
+        tables = (
+            np.searchsorted(panels, np.arange(len(by_panel) + 1)),
+            2 * steps + 1,
+            by_panel[panels, steps].view(I32),
+        )
+        self._starts, self._numbers, self._further = (
+            self.k.base(View.of_constant(table)) for table in tables
+        )
+        return words
+
+    def further_steps(self, place: Place) -> Iterator[Step]:
+        with self.k.loop(self._starts[place[-1]], self._starts[place[-1] + 1]) as entry:
+            vectors = [Panels.vector(self, self._further, (), entry, v) for v in range(self.vectors)]
+            yield self._numbers[entry], vectors
 
 
 class BlockPanels(Panels):

@@ -9,7 +9,7 @@ from typing import Any
 from fusewright.cpu.isa import Dot, Isa
 from fusewright.cpu.kernels.kernel import CACHE_LINE, Kernel
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, Variable, fma, minimum
-from fusewright.cpu.lang.dot import dot_product
+from fusewright.cpu.lang.dot import dot_product, joined_products
 from fusewright.ir import DType, dims
 from fusewright.ir.types import F32, I64
 
@@ -104,6 +104,12 @@ class Tile:
         with self._k.loop(0, depth, unroll) as first:
             if ahead:
                 ahead.step()
+            if self._dot and self._dot.joins_steps:
+                assert unroll == 2
+                self._join(
+                    self._dot, [row + first for row in rows], *(partial(weights, first + n) for n in (0, 1))
+                )
+                return
             for step in (first + offset for offset in range(unroll)):
                 self.accumulate(lambda r, step=step: rows[r][step * stride], partial(weights, step))  # type: ignore[misc]
 
@@ -118,6 +124,17 @@ class Tile:
             held = [data(r) for r in rows]
             for v in vectors:
                 self._add(((r, v) for r in rows), held, [weights(v)] * len(held))
+
+    def _join(
+        self, dot: Dot, rows: Sequence[Pointer], even: Callable[[int], Val], odd: Callable[[int], Val]
+    ) -> None:
+        """There are no registers for the odd step's weights, which each row reads from memory."""
+        held = [even(v) for v in range(self.shape.vectors)]
+        for row, sums in zip(rows, self.sums):
+            data = row[0], row[1]
+            for v, total in enumerate(sums):
+                total.value = updated = total.value + joined_products(dot, data, (held[v], odd(v)))
+                self._k.fence([updated])
 
     def add_to_row(self, row: int, data: Val, weights: Sequence[Val]) -> None:
         self._add(((row, v) for v in range(len(weights))), [data] * len(weights), weights)

@@ -30,14 +30,30 @@ def dot_product(dot: Dot, data: Val, weights: Val, total: Val | None = None) -> 
     start = Val.literal(data.code, 0, sum_type(dot), weights.lanes)
     result = start if total is None or not dot.accumulates else total
     if dot.widening:
-        pairs = _call(dot.intrinsic, Val.literal(data.code, 0, I16, 2 * weights.lanes), [], operands)
-        result = _call(dot.widening, result, [], [(pairs, I16), (pairs.like(1), I16)])
+        result = joined_products(dot, [data], [weights])
     elif dot.intrinsic:
         result = _call(dot.intrinsic, result, [result] * dot.accumulates, operands)
     else:
         for x, w in zip(*(_numbers(words, dtype, result.dtype) for words, dtype in operands)):
             result = fma(x, w, result)
     return result if total is None or dot.accumulates else total + result
+
+
+def joined_products(dot: Dot, data: Sequence[Val], weights: Sequence[Val]) -> Val:
+    """For a `dot` with a widening: the products of several steps, which are first added up in 16 bits."""
+    lanes, code = weights[0].lanes, weights[0].code
+    first, *rest = (
+        _call(
+            dot.intrinsic,
+            Val.literal(code, 0, I16, 2 * lanes),
+            [],
+            [(x.spread(lanes), dot.data), (w, dot.weights)],
+        )
+        for x, w in zip(data, weights)
+    )
+    return _call(
+        dot.widening, Val.literal(code, 0, I32, lanes), [], [(sum(rest, first), I16), (first.like(1), I16)]
+    )
 
 
 def _numbers(words: Val, dtype: DType, wide: DType) -> list[Val]:
