@@ -6,12 +6,10 @@ from functools import cache
 from typing import TypeVar
 
 from fusewright.errors import ModelError, UnsupportedError
+from fusewright.ir.limits import MAX_NESTING, MAX_NODES
 
 T = TypeVar("T", bound=Hashable)
 
-#: Much deeper graphs could not be written: protobuf parses 100 levels, and each graph takes three.
-MAX_DEPTH = 24
-MAX_NODES = 1_000_000
 MAX_PARTS = 10_000
 MAX_IMPLIED_ELEMENTS = 1 << 28
 
@@ -21,8 +19,8 @@ def check_nesting(main: T, size: Callable[[T], int], nested: Callable[[T], Itera
 
     @cache
     def unfolded(graph: T, depth: int) -> int:
-        if depth > MAX_DEPTH:
-            raise ModelError(f"its calls, branches and loops nest over {MAX_DEPTH} deep; export it flatter")
+        if depth > MAX_NESTING:
+            raise ModelError(f"its calls, branches and loops nest over {MAX_NESTING} deep; export it flatter")
         return size(graph) + sum(unfolded(inner, depth + 1) for inner in nested(graph))
 
     if unfolded(main, 0) > MAX_NODES:

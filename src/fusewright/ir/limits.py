@@ -12,6 +12,10 @@ MAX_RANK = 32
 MAX_ELEMENTS = 1 << 48
 #: For a window's extent, stride and padding along one axis, and for the number of its taps.
 MAX_WINDOW = 1 << 24
+#: Graphs within graphs. Protobuf parses 100 levels, and each graph takes three.
+MAX_NESTING = 24
+#: Once every function is inlined.
+MAX_NODES = 1_000_000
 
 
 def check_shape(shape: Shape) -> None:

@@ -7,12 +7,8 @@ import onnx
 
 from fusewright.formats.onnx.files import Corrupt
 from fusewright.formats.onnx.scopes import nested_graphs
-from fusewright.ir.limits import Allowance
+from fusewright.ir.limits import MAX_NESTING, MAX_NODES, Allowance
 
-#: Graphs within graphs. Protobuf itself parses few more.
-MAX_NESTING = 24
-#: Once every function is inlined.
-MAX_NODES = 1_000_000
 #: A loop's body is read again when its state changes shape, and so are the loops within that body.
 READINGS_PER_NODE = 32
 _REMEDY = "no exporter writes such a model, so export or download it again"
