@@ -54,7 +54,8 @@ def relative_times(
             possible = (
                 r for r, region in regions.items() if not r.winograd or choose_winograd(region, options)
             )
-            yield layer, {rounding: time(regions[rounding]) / time(step) for rounding in possible}
+            in_f32 = time(step)
+            yield layer, {rounding: time(regions[rounding]) / in_f32 for rounding in possible}
 
 
 def planned(schedule: Schedule, plan: Plan) -> Schedule:

@@ -35,7 +35,8 @@ class NarrowRows:
         self._pitch = odd_lines(self.steps, I32)
         # The last store of a row may reach into the next one.
         self._words = self._k.scratch(word_type(self._dot), capacity * self._pitch + 2 * self._width)
-        self._scales = self._k.scratch(F32, capacity + self._width) if narrowing.scales_rows else None
+        is_scaled = isinstance(narrowing, ScaledShort)
+        self._scales = self._k.scratch(F32, capacity + self._width) if is_scaled else None
 
     def words(self, row: Int, further: int = 0) -> Pointer:
         return self._words + row * self._pitch + further * self._pitch

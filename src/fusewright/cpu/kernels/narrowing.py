@@ -61,9 +61,6 @@ class Weights:
 
 
 class Narrowing:
-    #: Whether each row of data has a scale of its own, which follows from its norm.
-    scales_rows = False
-
     def __init__(self, k: Kernel, dot: Dot) -> None:
         self.k, self.dot = k, dot
 
@@ -101,8 +98,6 @@ class ScaledShort(Narrowing):
     By Cauchy-Schwarz then so does every sum, and whatever wraps around on the way cancels. The data's norm
     is one that a single element can have, which spares the search for its largest.
     """
-
-    scales_rows = True
 
     def weights(self, matrix: Array) -> Weights:
         rounding = math.sqrt(matrix.shape[-2]) / 2
