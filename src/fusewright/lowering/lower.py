@@ -83,7 +83,7 @@ class Block:
             native, {v: p for v, p in pairs if isinstance(p, View) and p.shape == v.shape}
         )
         self._unchecked = dict(graph.requirements)
-        self.define(())
+        self._check_requirements()
         for node in nodes:
             if self._supports(node):
                 self._lower(node)
@@ -93,15 +93,9 @@ class Block:
         return graph.outputs
 
     def define(self, symbols: Iterable[Symbol]) -> None:
-        """Checks each requirement as soon as its sizes are known."""
-        count = len(self.known)
-        self.known.update(symbols)
-        if self.steps and len(self.known) == count:
-            return
-        for requirement, origin in list(self._unchecked.items()):
-            if dims.symbols_of(requirement.left) | dims.symbols_of(requirement.right) <= self.known:
-                self.steps.append(Check(requirement, origin))
-                del self._unchecked[requirement]
+        if new := set(symbols) - self.known:
+            self.known |= new
+            self._check_requirements()
 
     def place(self, value: Value) -> View | Value:
         return self.view(value) if is_storable(value.type) else self._places.get(value, value)
@@ -216,6 +210,13 @@ class Block:
             self.copy(operands.pop(0), destination, node.name)
         self.write(Whole(node.op, tuple(operands), destination, node.name), destination)
         self._places[node.output] = destination
+
+    def _check_requirements(self) -> None:
+        """Each is checked as soon as its sizes are known."""
+        for requirement, origin in list(self._unchecked.items()):
+            if dims.symbols_of(requirement.left) | dims.symbols_of(requirement.right) <= self.known:
+                self.steps.append(Check(requirement, origin))
+                del self._unchecked[requirement]
 
     def _check_indices(self, node: Node) -> None:
         """A kernel replaces a bad index by 0, so there must be an element there."""
