@@ -21,10 +21,11 @@ check: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
 
-# Writes the two pages that are generated.
+# Writes the two pages and the chart that are generated.
 docs: .venv/installed-dev
 	$(BIN)/fusewright passes --markdown > docs/passes.md
 	PYTHONPATH=tests $(BIN)/python -m runtime.operators_page > docs/operators.md
+	$(BIN)/python -m benchmarks.chart > docs/speed.svg
 
 # Installs the package with one of its extras, and again whenever the requirements change.
 .venv/installed-%: pyproject.toml | $(BIN)/python

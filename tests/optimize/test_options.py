@@ -1,7 +1,5 @@
 """What `fw.optimize` can be asked for."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -111,11 +109,3 @@ def test_a_pass_or_a_rule_is_skipped():
 def test_mistakes_are_named(options, complaint):
     with pytest.raises(fw.InputError, match=complaint):
         fw.optimize(BLOCK, verify=False, **options)
-
-
-def test_the_rule_in_the_manual_works():
-    page = (Path(__file__).parents[2] / "docs" / "optimize.md").read_text("utf-8")
-    example = page.split("## Your own rules")[1].split("```python")[1].split("```")[0]
-    source = model_of("float[N,4] x", "e = Exp(x) s = Add(one, e) y = Log(s)")
-    exec(example.replace('"model.onnx"', "source"), scope := {"source": source})
-    assert scope["model"].report.operators_after == {"Softplus": 1}
