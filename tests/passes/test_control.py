@@ -99,6 +99,14 @@ def test_what_may_fail_is_hoisted_only_from_a_loop_that_surely_runs():
     assert in_body(rewritten(model, loop_inputs(), hoist_invariants, fixed=["n"])) == ["Add"]
 
 
+@pytest.mark.parametrize(("divisor", "left"), [("n", ["Div", "Cast", "Add"]), ("two", ["Add"])])
+def test_a_division_that_may_be_by_zero_stays_in_a_loop_that_may_not_run(divisor, left):
+    model = loop(
+        f"two = Constant<value = int64 {{2}}>()  q = Div(at, {divisor})  f = Cast<to = 1>(q)  t = Add(s, f)"
+    )
+    assert in_body(rewritten(model, loop_inputs(0), hoist_invariants)) == left
+
+
 def test_what_depends_on_a_changing_size_stays():
     model = loop("size = Shape(s)  f = Cast<to = 1>(size)  e = Sqrt(f)  t = Concat<axis = 0>(s, e)")
     assert in_body(rewritten(model, loop_inputs(), hoist_invariants, fixed=["n"])) == [

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from fusewright.ir import Graph, Node, Value, dims
 from fusewright.ir.graph import producers, upstream
+from fusewright.ir.types import is_integer
 from fusewright.ops.control import Control, If, Loop, fails
+from fusewright.ops.elementwise import div, rem
 from fusewright.ops.foreign import Imported
 from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.movement import Expand, Reshape, Slice, Transpose
@@ -87,6 +89,8 @@ def _invariant_nodes(loop: Loop, *, surely_runs: bool) -> list[Node]:
 
 
 def _may_fail(node: Node) -> bool:
+    if node.op in (div, rem) and is_integer(node.output.dtype) and not node.inputs[1].scalar:
+        return True  # ONNX Runtime refuses a divisor of 0.
     return bool(node.requirements) or isinstance(
         node.op, Gather | GatherElements | Scatter | Control | Imported | PadWithData
     )
