@@ -191,6 +191,9 @@ CASES = {
         no("product_over_shifted_parts", "another order", "float[N,4,4] x", SHIFTED.format("q, p")),
         yes("projection_into_recurrent", "a product", RNN[0], RNN[1].format("q = Identity(p)"), "RNN",
             gates=noise(1, 4, 4) / 30),
+        no("projection_into_recurrent", "a bias that widens the product", "float[M,N,1] x",
+            "p = MatMul(x, m) q = Add(p, b) y = RNN<hidden_size=4>(q, gates, gates, biases)",
+            m=noise(1, 1), gates=noise(1, 4, 4) / 30, biases=noise(1, 8)),
         no("projection_into_recurrent", "a bias with nowhere to go", RNN[0], RNN[1].format("q = Add(p, b)"),
             gates=noise(1, 4, 4) / 30),
     ],
@@ -201,6 +204,8 @@ CASES = {
         yes("batch_equal_branches", "one function", TWINS, branches("Add(cu, one)"),
             "Concat Reshape Abs Sqrt Tanh Add Reshape"),
         no("batch_equal_branches", "another constant", TWINS, branches("Add(cu, two)")),
+        no("batch_equal_branches", "functions of scalars", "float x, float u",
+            branches("Add(cu, b)").replace("one", "b").replace("axis=1", "axis=0")),
     ],
     fold_affine_forward: [
         yes("affine_before_conv", "groups", IMAGE, f"{SCALED} y = Conv<group=2>(t, grouped)", "Conv",
@@ -215,6 +220,8 @@ CASES = {
         yes("affine_before_product", "a shift before Gemm", ROWS,
             "t = Add(x, one) y = Gemm<transB=1, alpha=2.0>(t, tall)", "Gemm Add"),
         no("affine_before_product", "a scale of rows", CUBE, "t = Mul(x, c) y = MatMul(t, m)"),
+        no("affine_before_product", "a time step that its scale spreads out", "float[1] x",
+            "t = Mul(x, rates) y = MatMul(t, m)", rates=noise(1, 4)),
         no("affine_before_product", "a large shift", ROWS, "t = Add(x, far) y = Gemm(t, m)"),
         yes("affine_through_views", "a transpose", IMAGE, f"t = Conv(x, w) a = {LAST}(t) y = Mul(a, b)",
             "Conv Mul Transpose"),
@@ -242,6 +249,13 @@ CASES = {
 )
 def test_rule(subject, case):
     check(case, simplify, subject, simplify)
+
+
+def test_an_average_that_overhangs_its_padding_keeps_its_divisor():
+    body = "a = Pad(x, ring) y = AveragePool<kernel_shape=[7,7], strides=[7,7], count_include_pad=1>(a)"
+    case = yes("pad_into_window", "an overhanging window", IMAGE, body, "AveragePool")
+    case.model.opset_import[0].version = 13  # Later ones count the padding, not the window.
+    check(case, fold_padding)
 
 
 def test_every_rule_has_its_cases():

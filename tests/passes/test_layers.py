@@ -43,6 +43,11 @@ def test_look_alikes_of_attention_stay(change):
     assert "Attention" not in at_23(TOKENS, attention("x", "y").replace(*change))
 
 
+def test_a_query_without_a_batch_axis_stays():
+    body = "s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)"
+    assert at_23("float[1,1,8] q, float[1,1,8,5] k, float[1,1,5,8] v", body) == "MatMul MatMul Softmax"
+
+
 def test_heads_that_are_merged_in_another_order_stay_outside():
     body = attention("x", "y").replace("back = Transpose<perm=[0,2,1,3]>", "back = Transpose<perm=[0,2,3,1]>")
     assert at_23(TOKENS, body).count("Transpose") == 4

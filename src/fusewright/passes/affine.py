@@ -35,8 +35,9 @@ def affine_of(source: Pattern) -> Pattern:
 
 def per_channel(node: Node, y: Value, axis: int) -> Affine | None:
     """What a match of `affine_of` does to `y`, if that depends on the position along `axis` alone."""
-    channels = y.shape[axis]
-    if y.dtype not in (F32, F64) or node.output.shape != y.shape or not isinstance(channels, int):
+    if y.dtype not in (F32, F64) or node.output.shape != y.shape:
+        return None
+    if not isinstance(channels := y.shape[axis], int):
         return None
     parameters = [value.data.astype(F64) for value in node.inputs if value is not y]
     with np.errstate(all="ignore"):

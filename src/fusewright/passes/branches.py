@@ -72,7 +72,9 @@ class _Branch:
 
     @property
     def is_row_function(self) -> bool:
-        return len(self.sources) == 1 and self.sources[0].shape[:-1] == self.nodes[-1].output.shape[:-1]
+        if len(self.sources) != 1 or not self.sources[0].rank:
+            return False
+        return self.sources[0].shape[:-1] == self.nodes[-1].output.shape[:-1]
 
     @property
     def signature(self) -> Sequence[object]:

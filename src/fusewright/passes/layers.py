@@ -55,9 +55,9 @@ def as_multi_head(node: Node) -> Value | None:
         else:
             return None
     shape = node.output.shape
-    if len(shape) != 4 or query.dtype != F32 or scale <= 0 or key.shape[:3] != value.shape[:3]:
+    if not query.rank == key.rank == value.rank == len(shape) == 4 or query.dtype != F32 or scale <= 0:
         return None
-    if not query.shape[:2] == key.shape[:2] == shape[:2]:
+    if not query.shape[:2] == key.shape[:2] == shape[:2] or key.shape[:3] != value.shape[:3]:
         return None
     if not mask:
         return MultiHeadAttention(scale)(query, key, value)

@@ -60,7 +60,8 @@ def pad_into_window(node: Node, window: Windowed) -> Proposal:
         slides.append(replace(slide, pads=(slide.pads[0] + before, slide.pads[1] + after)))
     if isinstance(window, Pooling) and not _pools_alike(window, slides):
         return None
-    window = replace(window, counts="padding") if isinstance(window, AveragePool) else window
+    if isinstance(window, AveragePool) and window.counts == "data":
+        window = replace(window, counts="padding")
     return replace(window, slides=tuple(slides))(x, *parameters)
 
 

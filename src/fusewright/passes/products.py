@@ -119,7 +119,7 @@ def projection_into_recurrent(node: Node, layer: Imported) -> Proposal:
     if product.op != matmul or len(product.uses) > 1 or gates.array is None or y.dtype != F32:
         return None
     x, weights = product.operands
-    if weights.array is None or weights.rank != 2:
+    if weights.array is None or weights.rank != 2 or product.shape != y.shape:
         return None
     (narrow, middle), wide = weights.data.shape, dims.as_number(gates.shape[0] * gates.shape[1])
     if narrow * wide > middle * (narrow + wide):
