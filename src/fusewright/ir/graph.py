@@ -122,6 +122,10 @@ class Graph:
 
     def _attach(self, roots: Iterable[Node], name: str = "") -> list[Node]:
         added = list(upstream(roots, skip=lambda node: node.attached))
+        # Those that are carried come first: they say in the source's terms what the others follow from.
+        for node in added:
+            for requirement, origin in node.origins.items():
+                self.requirements.setdefault(requirement, origin)
         for node in added:
             node.attached, node.name = True, node.name or name
             for position, value in enumerate(node.inputs):

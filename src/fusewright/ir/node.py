@@ -7,7 +7,7 @@ graph only when one of the graph's values comes to depend on it.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, cast
@@ -17,7 +17,7 @@ import numpy.typing as npt
 
 from fusewright.ir.dims import Dim, Expr, Shape, Symbol, symbols_of
 from fusewright.ir.limits import check_shape
-from fusewright.ir.requirements import Require
+from fusewright.ir.requirements import Require, Requirement
 from fusewright.ir.types import Array, DType, TensorType
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ class Op:
 class Node:
     """One application of an operator. Only its graph may change `inputs`."""
 
-    __slots__ = ("attached", "inputs", "name", "op", "outputs", "requirements")
+    __slots__ = ("attached", "inputs", "name", "op", "origins", "outputs", "requirements")
 
     def __init__(self, op: Op, inputs: Sequence[Value], name: str = "") -> None:
         require = Require()
@@ -108,6 +108,8 @@ class Node:
         for value in self.outputs:
             check_shape(value.shape)
         self.requirements = tuple(require.unproved)
+        #: For those of its requirements that it only carries for other nodes, the labels of these.
+        self.origins: Mapping[Requirement, str] = {}
         self.attached = False
 
     @property

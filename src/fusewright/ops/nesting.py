@@ -1,6 +1,6 @@
 """Moving computations into and out of nested graphs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fusewright.ir import Expr, Graph, Node, Requirement, Symbol, TensorType, Value
@@ -79,11 +79,12 @@ def presented(fragment: Fragment, results: Sequence[TensorType], fresh: Sequence
     return _requiring(values, fragment.requirements)
 
 
-def _requiring(values: list[Value], requirements: Collection[Requirement]) -> list[Value]:
+def _requiring(values: list[Value], requirements: Mapping[Requirement, str]) -> list[Value]:
     """`values`, through new nodes that bring `requirements` to the graph that they join."""
     if not requirements:
         return values
     carriers = [Node(Reshape(value.shape), [value]) for value in values]
     for carrier in carriers:
         carrier.requirements += tuple(requirements)
+        carrier.origins = requirements
     return [carrier.output for carrier in carriers]
