@@ -4,7 +4,7 @@ import numpy as np
 
 from fusewright.ir import DType, Node, Op, Value, constant
 from fusewright.ir.types import BOOL, is_float
-from fusewright.ops.elementwise import Cast, Elementwise, add, cast, div, mul, power, sub
+from fusewright.ops.elementwise import Cast, Elementwise, cast, mul, power
 from fusewright.ops.folding import SMALL, fold
 from fusewright.ops.foreign import Imported
 from fusewright.ops.functions import is_nan
@@ -85,19 +85,29 @@ def squeeze_scalar(node: Node, root: Value) -> Proposal:
     return node.op(*operands)
 
 
-@simplify.rule(op(add, X, C) | op(sub, X, C))
-def add_zero(root: Value, x: Value, c: Value) -> Proposal:
-    return x if root.type == x.type and not c.data.any() else None
+ZEROS = var("zeros", lambda value: value.array is not None and not value.array.any())
+ONES = var("ones", lambda value: value.array is not None and (value.array == 1).all())
 
 
-@simplify.rule(op(mul, X, C) | op(div, X, C) | op(power, X, C))
-def multiply_by_one(root: Value, x: Value, c: Value) -> Proposal:
-    return x if root.type == x.type and np.all(c.data == 1) else None
+@simplify.rule(X + ZEROS | X - ZEROS)
+def add_zero(root: Value, x: Value) -> Proposal:
+    return x if root.type == x.type else None
 
 
-@simplify.rule(op(Reshape, X) | op(Expand, X) | op(Concat, X) | op(Split, X) | op(Cast, X))
+@simplify.rule(X * ONES | X / ONES | op(power, X, ONES))
+def multiply_by_one(root: Value, x: Value) -> Proposal:
+    return x if root.type == x.type else None
+
+
+def _has_type_of_operand(result: Value) -> bool:
+    return result.type == result.operands[0].type
+
+
+@simplify.rule(
+    (op(Reshape, X) | op(Expand, X) | op(Concat, X) | op(Split, X) | op(Cast, X)).where(_has_type_of_operand)
+)
 def keep_type(node: Node, x: Value) -> Proposal:
-    return x if [value.type for value in node.outputs] == [x.type] else None
+    return x if len(node.outputs) == 1 else None
 
 
 @simplify.rule(op(Slice, X, name="slicing"))
