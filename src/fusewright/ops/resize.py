@@ -78,8 +78,9 @@ class Resize(Composite):
         factor = dims.exact_quotient(stretch.size, size)
         mapping = (self.coordinate_transformation_mode, self.nearest_mode.partition("_")[0])
         repeats = mapping in (("asymmetric", "floor"), ("asymmetric", "legacy"), ("half_pixel", "round"))
-        exact = isinstance(factor, int) and stretch.scale in (None, factor)
-        return factor if self.mode == "nearest" and repeats and exact and isinstance(factor, int) else None
+        if self.mode == "nearest" and repeats and isinstance(factor, int) and stretch.scale in (None, factor):
+            return factor
+        return None
 
     def _source(self, stretch: Stretch, size: Dim) -> Value:
         """The coordinate in the input of each position of the output."""
@@ -137,7 +138,17 @@ class Resize(Composite):
         if self.mode == "linear":
             return relu(1 - distance)
         a, d = self.cubic_coeff_a, minimum(distance, 2)
-        return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a)
+        return where(d <= 1, near_cubic(d, a), far_cubic(d, a))
+
+
+def near_cubic(d: Value, a: float) -> Value:
+    """The weight of a pixel at a distance of up to 1, in Keys' cubic convolution of sharpness `a`."""
+    return ((a + 2) * d - (a + 3)) * d * d + 1
+
+
+def far_cubic(d: Value, a: float) -> Value:
+    """The same, from 1 to 2."""
+    return (((d - 5) * d + 8) * d - 4) * a
 
 
 def _scale(stretch: Stretch, size: Dim) -> Value:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 
 from fusewright.errors import UnsupportedError
@@ -12,6 +12,7 @@ from fusewright.ops.activations import clip
 from fusewright.ops.arrays import take
 from fusewright.ops.elementwise import absolute, bit_and, cast, floor, minimum, mul, rem, round_even, where
 from fusewright.ops.movement import move_axis, reshape, unsqueeze
+from fusewright.ops.resize import far_cubic, near_cubic
 from fusewright.ops.selection import ravel
 
 _CUBIC_SHARPNESS = -0.75
@@ -60,20 +61,13 @@ def weighted_pixels(x: Value, image: Value, axes: Sequence[Sequence[Tap]]) -> It
 
 def _weights(fraction: Value, mode: str) -> dict[int, Value | None]:
     """By offset from the base pixel."""
-    a = _CUBIC_SHARPNESS
-
-    def near(d: Value) -> Value:
-        return ((a + 2) * d - (a + 3)) * d * d + 1
-
-    def far(d: Value) -> Value:
-        return (((d - 5) * d + 8) * d - 4) * a
-
     match mode:
         case "nearest":
             return {0: None}
         case "linear":
             return {0: 1 - fraction, 1: fraction}
         case "cubic":
+            near, far = (partial(weight, a=_CUBIC_SHARPNESS) for weight in (near_cubic, far_cubic))
             return {-1: far(fraction + 1), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
     raise UnsupportedError(f"with the mode {mode!r}")
 
