@@ -5,11 +5,15 @@ import pytest
 from ops.reference import noise
 from passes.cases import assert_covered, check, fires, misses
 
+from fusewright.ir import Graph, constant
+from fusewright.ops.movement import transpose
+from fusewright.ops.quantization import dequantize
 from fusewright.passes.decompose import inline_imported
 from fusewright.passes.layout import channels_last
 from fusewright.passes.quantized import fuse_quantized, keep_quantized, narrow_products, unpack_in_kernel
 from fusewright.passes.requantization import merge_scales, round_in_place
 from fusewright.passes.simplify import simplify, widen_weights
+from fusewright.rewrite import Rewriter
 
 
 def weights(*shape, dtype=np.int8):
@@ -37,7 +41,7 @@ KEEPING = [
     misses("quantize_again", "another scale", ROWS, f"{X} y = QuantizeLinear(x, u, z)", **Q),
     misses("quantize_again", "another zero point", ROWS, f"{X} y = QuantizeLinear(x, s, o)", **Q),
     fires("transpose_integers", "a scale for each column", FLOATS, f"{W(1)} y = Transpose(v)",
-          "Reshape Transpose Dequantize", **MATRIX),
+          "Dequantize", **MATRIX),
     fires("transpose_integers", "blocks", FLOATS, f"{BLOCKS(0)} y = Transpose(v)", "Dequantize",
           w=weights(16, 8), c=steps(2, 8)),
     misses("transpose_integers", "floats", FLOATS, "y = Transpose(x)"),
@@ -149,3 +153,12 @@ def test_rules(case, passes):
 def test_every_rule_has_its_cases():
     for cases, passes in GROUPS:
         assert_covered(cases, passes[-1])
+
+
+def test_transposed_weights_are_not_copied():
+    stored = weights(16, 8)
+    graph = Graph([], {"y": transpose(dequantize(constant(stored), steps(8), axis=1), (1, 0))})
+    keep_quantized.run(Rewriter(graph))
+    turned = graph.outputs[0].operands[0].data
+    assert np.array_equal(turned, stored.T)
+    assert np.shares_memory(turned, stored)

@@ -4,9 +4,11 @@ from ops.reference import noise
 from passes.cases import model_of
 
 from fusewright.formats.onnx.reader import read_onnx
-from fusewright.passes.sensitive import feeding_sizes, positional
+from fusewright.ir import Node
+from fusewright.passes.sensitive import Sensitivity
 from fusewright.pipeline.targets import CPU
 
+feeding_sizes, positional = Sensitivity.feeding_sizes, Sensitivity.positional
 W = noise(8, 8)
 BRANCHES = "then_branch = t () => (r) {{ r = {} }}, else_branch = e () => (s) {{ s = {} }}"
 DECIDED = "a = MatMul(x, w) m = ReduceMax<keepdims=0>(a) c = Less(m, one)"
@@ -17,7 +19,7 @@ def found(analysis, body, inputs="float[N, 8] x", rewritten=False, **constants):
     graph = read_onnx(model_of(inputs, body, w=W, **constants)).graph
     if rewritten:
         CPU.rewrite(graph)
-    return {node.name for node in analysis(graph)}
+    return {step.name for step in analysis(Sensitivity(graph)) if isinstance(step, Node)}
 
 
 @pytest.mark.parametrize("rewritten", [False, True])

@@ -6,7 +6,7 @@ import numpy as np
 
 from fusewright.errors import InputError
 from fusewright.ir.dims import Substitution, as_number, symbols_of
-from fusewright.ir.graph import Graph
+from fusewright.ir.graph import Graph, producers, upstream
 from fusewright.ir.limits import EVALUATION
 from fusewright.ir.node import Node, Op, Value, as_sequence, sizes_in
 from fusewright.ir.requirements import Requirement
@@ -17,6 +17,11 @@ def evaluate(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
     evaluation = Evaluation({value: np.asarray(inputs[value.name]) for value in graph.inputs})
     evaluation.expect(graph.requirements)
     return dict(zip(graph.output_names, evaluation.run(graph.nodes(), graph.outputs)))
+
+
+def evaluate_constants(values: Sequence[Value]) -> list[Array]:
+    """Values that follow from constants alone."""
+    return Evaluation({}).run(upstream(producers(values)), values)
 
 
 def evaluate_op(op: Op, arrays: Iterable[Array]) -> list[Array]:

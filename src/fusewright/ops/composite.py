@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusewright.ir import Array, Op, Require, TensorType, Value, constant
-from fusewright.ir.evaluate import Evaluation
+from fusewright.ir.evaluate import evaluate_constants
 from fusewright.ir.graph import producers, upstream
 from fusewright.ir.node import as_sequence
 
@@ -24,8 +24,7 @@ class Composite(Op):
         return [value.type for value in results]
 
     def evaluate(self, /, *inputs: Any, **_: Any) -> Array | Sequence[Array]:
-        results = as_sequence(self.decompose(*map(constant, inputs)))
-        return Evaluation({}).run(upstream(producers(results)), results)
+        return evaluate_constants(as_sequence(self.decompose(*map(constant, inputs))))
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,14 @@ class Convolution(Windowed):
 class Conv(Convolution):
     """The weights are `[output channels, input channels / groups, *kernel]`."""
 
+    def filters_each_channel(self, weights: Value) -> bool:
+        """Whether each input channel is a group of its own, with any number of filters."""
+        return self.groups > 1 and weights.shape[1] == 1
+
+    def is_depthwise(self, weights: Value) -> bool:
+        """Whether each input channel gives one output channel."""
+        return self.filters_each_channel(weights) and weights.shape[0] == self.groups
+
     def infer(self, require: Require, x: TensorType, weights: TensorType, *bias: TensorType) -> TensorType:
         batch, channels, space = self.split_shape(require, x)
         self.check_parameters(require, x, weights, *bias)

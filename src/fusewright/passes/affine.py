@@ -65,6 +65,12 @@ def scaled_weights(weights: Value, scale: Array) -> Value | None:
     return constant(product) if np.abs(scale).max() <= 1 or np.isfinite(product).all() else None
 
 
+def along_second_axis(vector: Array, conv: Convolution, weights: Value) -> Array:
+    """Lines a vector over all groups up with the weights' second axis, which holds one group's channels."""
+    rows = np.repeat(vector.reshape(conv.groups, -1), len(weights.data) // conv.groups, axis=0)
+    return rows.reshape(rows.shape + (1,) * len(conv.slides))
+
+
 def _shifted(affine: Affine, bias: Array | float, like: Value) -> list[Value]:
     shifted = (bias * affine.scale + affine.shift).astype(like.dtype)
     return [constant(shifted)] if shifted.any() else []
@@ -81,10 +87,11 @@ def affine_after_conv(
 ) -> Proposal:
     if not (affine := per_channel(node, y, y.rank - 1 if conv.channels_last else 1)):
         return None
-    scale = affine.scale[:, None]
-    if not isinstance(conv, Conv):  # Transposed: each group's output channels lie along the second axis.
-        scale = np.repeat(scale.reshape(conv.groups, -1), len(weights.data) // conv.groups, axis=0)
-    folded = scaled_weights(weights, scale.reshape(scale.shape + (1,) * len(conv.slides)))
+    if isinstance(conv, Conv):
+        scale = np.expand_dims(affine.scale, tuple(range(1, weights.rank)))
+    else:
+        scale = along_second_axis(affine.scale, conv, weights)
+    folded = scaled_weights(weights, scale)
     return folded and conv(x, folded, *_shifted(affine, bias.data if bias else 0, y))
 
 

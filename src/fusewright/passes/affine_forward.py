@@ -11,7 +11,8 @@ from fusewright.ops.elementwise import add, div, mul
 from fusewright.ops.matmul import Gemm, matmul
 from fusewright.ops.movement import Reshape, Transpose, inverse
 from fusewright.ops.normalization import BatchNorm
-from fusewright.passes.affine import Affine, affine_of, per_channel, scaled_weights
+from fusewright.ops.stored import split_bias
+from fusewright.passes.affine import Affine, affine_of, along_second_axis, per_channel, scaled_weights
 from fusewright.passes.movement import moves_only_units, spread_axes
 from fusewright.rewrite import Pass, Proposal, const, op, var
 
@@ -22,6 +23,7 @@ fold_affine_forward = Pass(
 affine_as_norm = Pass("affine_as_norm", "Makes one BatchNormalization of a scale and a shift.")
 
 X, C = var("x"), const("c")
+AFFINE = affine_of(X)
 
 #: A shift that is folded forward cancels only after the sum. Up to this size, that costs a bit or two.
 MAX_SHIFT = 4
@@ -32,7 +34,7 @@ def _affine_before(value: Value, axis: int) -> tuple[Value, Affine] | None:
     """`value` as an affine map of each channel of another, if nothing else reads it."""
     if len(value.uses) > 1 or not value.producer:
         return None
-    for match in affine_of(X).matches(value.producer):
+    for match in AFFINE.matches(value.producer):
         if affine := per_channel(value.producer, match.names["x"], axis):
             return match.names["x"], affine
     return None
@@ -40,12 +42,6 @@ def _affine_before(value: Value, axis: int) -> tuple[Value, Affine] | None:
 
 def _is_small(affine: Affine) -> bool:
     return bool(np.all(np.abs(affine.shift) <= MAX_SHIFT * np.abs(affine.scale)))
-
-
-def _by_input_channel(vector: Array, conv: Conv, weights: Value) -> Array:
-    """Shaped to broadcast against the weights."""
-    rows = np.repeat(vector.reshape(conv.groups, -1), len(weights.data) // conv.groups, axis=0)
-    return rows.reshape(rows.shape + (1,) * len(conv.slides))
 
 
 @fold_affine_forward.rule(op(Conv, name="conv"))
@@ -59,9 +55,9 @@ def affine_before_conv(node: Node, conv: Conv) -> Proposal:
     if affine.shift.any():
         if any(slide.pads != (0, 0) for slide in conv.slides) or not _is_small(affine):
             return _scale_behind_shift(node, conv, x, affine)
-        moved = (weights.data * _by_input_channel(affine.shift, conv, weights)).reshape(len(weights.data), -1)
+        moved = (weights.data * along_second_axis(affine.shift, conv, weights)).reshape(len(weights.data), -1)
         bias = [constant(moved.sum(1) + (bias[0].data if bias else 0), y.dtype)]
-    folded = scaled_weights(weights, _by_input_channel(affine.scale, conv, weights))
+    folded = scaled_weights(weights, along_second_axis(affine.scale, conv, weights))
     return folded and conv(x, folded, *bias)
 
 
@@ -73,7 +69,7 @@ def _scale_behind_shift(node: Node, conv: Conv, scaled: Value, shifting: Affine)
     x, scale = found[0], found[1].scale
     with np.errstate(all="ignore"):
         shift = (shifting.shift / scale).astype(x.dtype)
-    folded = scaled_weights(weights, _by_input_channel(scale, conv, weights))
+    folded = scaled_weights(weights, along_second_axis(scale, conv, weights))
     if not (folded and np.isfinite(shift).all()):
         return None
     addend = shift[0] if (shift == shift[0]).all() else shift.reshape(-1, *[1] * len(conv.slides))
@@ -107,13 +103,12 @@ def _views_of_weighted(value: Value) -> tuple[Value, int, list[Node]] | None:
             views.append(node)
             value = node.inputs[0]
             continue
-        bias = next((v for v in node.inputs if v.array is not None and v.shape == value.shape[-1:]), None)
-        product = next(v for v in node.inputs if v is not bias) if node.op == add and bias else value
+        product, bias = split_bias(value)
         if len(product.uses) > 1 or any(v.array is None for v in product.operands[1:]):
             return None
-        if isinstance(product.op, Convolution) and product is value and not product.op.channels_last:
+        if isinstance(product.op, Convolution) and not bias and not product.op.channels_last:
             return value, 1, views
-        is_dense = product.op == matmul or (isinstance(product.op, Gemm) and product is value)
+        is_dense = product.op == matmul or (isinstance(product.op, Gemm) and not bias)
         return (value, value.rank - 1, views) if is_dense and product.operands[1].rank == 2 else None
     return None
 

@@ -61,8 +61,4 @@ class Decomposition:
 
 def leftovers(graph: Graph) -> Iterator[str]:
     """The operator's name of each node, at any depth, that is not a primitive."""
-    for node in graph.nodes():
-        if not is_primitive(node.op):
-            yield node.op.name
-        for inner in node.op.nested:
-            yield from leftovers(inner)
+    return (node.op.name for node in graph.all_nodes() if not is_primitive(node.op))

@@ -3,12 +3,12 @@
 import math
 
 from fusewright.ir import Graph, Node, Value, constant
-from fusewright.ir.evaluate import Evaluation
 from fusewright.ir.graph import producers, upstream
 from fusewright.ir.types import BOOL, F32
 from fusewright.ops.foreign import Imported
 from fusewright.ops.indexing import Gather
 from fusewright.ops.quantization import Dequantize
+from fusewright.ops.stored import precomputed
 from fusewright.passes.simplify import widen_weights
 from fusewright.rewrite import Pass, Proposal, op
 
@@ -49,31 +49,26 @@ def float_weights(node: Node) -> Proposal:
 
 def _floats(node: Node) -> Value | None:
     """The result of a dequantization, if that is of stored weights or of rows looked up among them."""
-    if not isinstance(node.op, Dequantize) or not all(map(_is_stored, node.inputs[1:])):
+    if not isinstance(node.op, Dequantize) or not all(map(_is_known, node.inputs[1:])):
         return None
-    if _is_stored(integers := node.inputs[0]):
-        return _evaluated(node.output)
-    if not isinstance(integers.op, Gather) or not _is_stored(integers.operands[0]) or node.op.blocks:
+    if _is_known(integers := node.inputs[0]):
+        return precomputed(node.output)
+    if not isinstance(integers.op, Gather) or not _is_known(integers.operands[0]) or node.op.blocks:
         return None
     table, indices = integers.operands
     # Only the axes behind the indexed one are the same in the table and in the rows.
     first_shared = integers.op.axis + 1 - table.rank
-    arrays = [_evaluated(value).data for value in node.inputs[1:]]
+    arrays = [precomputed(value).data for value in node.inputs[1:]]
     shapes = [array.shape[first_shared:] if first_shared else () for array in arrays]
     if any(array.size != math.prod(shape) for array, shape in zip(arrays, shapes)):
         return None
     parameters = (constant(array.reshape(shape)) for array, shape in zip(arrays, shapes))
-    return integers.op(_evaluated(node.op(table, *parameters)), indices)
+    return integers.op(precomputed(node.op(table, *parameters)), indices)
 
 
-def _is_stored(value: Value, depth: int = _MAX_DEPTH) -> bool:
+def _is_known(value: Value, depth: int = _MAX_DEPTH) -> bool:
     """Whether it follows from constants alone. Training with quantization leaves a pair on float weights."""
     if (op := value.op) is None:
         return value.array is not None
-    is_known = (op.pure or (isinstance(op, Imported) and op.name == "QuantizeLinear")) and not op.mentions
-    return depth > 0 and is_known and all(_is_stored(operand, depth - 1) for operand in value.operands)
-
-
-def _evaluated(value: Value) -> Value:
-    (array,) = Evaluation({}).run(upstream(producers([value])), [value])
-    return constant(array)
+    is_fixed = (op.pure or (isinstance(op, Imported) and op.name == "QuantizeLinear")) and not op.mentions
+    return depth > 0 and is_fixed and all(_is_known(operand, depth - 1) for operand in value.operands)

@@ -41,8 +41,7 @@ def decompose_but_attention(node: Node, composite: Composite) -> Proposal:
 @pad_thin_inputs.rule(op(Conv, name="conv"))
 def pad_before_thin_conv(node: Node, conv: Conv) -> Proposal:
     x, weights, *bias = node.inputs
-    is_depthwise = conv.groups > 1 and weights.shape[1] == 1
-    if is_depthwise or not dims.provably_le(weights.shape[1], FEW_CHANNELS):
+    if conv.filters_each_channel(weights) or not dims.provably_le(weights.shape[1], FEW_CHANNELS):
         return None
     amounts = [
         slide.padding(size) for slide, size in zip(conv.slides, conv.split_shape(Require(), x.type)[2])
@@ -60,12 +59,12 @@ def bias_as_addition(conv: Conv, x: Value, weights: Value, bias: Value) -> Propo
 
 
 @expose_epilogues.rule(op(Conv, X, W, name="conv"))
-def repeat_depthwise_input(root: Value, conv: Conv, x: Value, weights: Value) -> Proposal:
+def repeat_depthwise_input(conv: Conv, x: Value, weights: Value) -> Proposal:
     """Several filters for each channel are one filter for each of several copies of it."""
     filters = weights.shape[0]
-    if not conv.channels_last or weights.shape[1] != 1 or not isinstance(filters, int):
+    if not conv.channels_last or not conv.filters_each_channel(weights) or not isinstance(filters, int):
         return None
-    if conv.groups == 1 or not conv.groups < filters < conv.groups * FEW_CHANNELS:
+    if not conv.groups < filters < conv.groups * FEW_CHANNELS:
         return None
     copies = expand(unsqueeze(x, -1), (*x.shape, filters // conv.groups))
     return replace(conv, groups=filters)(reshape(copies, (*x.shape[:-1], filters)), weights)

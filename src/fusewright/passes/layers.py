@@ -25,6 +25,7 @@ from fusewright.ops.movement import (
     with_rank,
 )
 from fusewright.ops.normalization import LayerNorm
+from fusewright.ops.stored import is_stored_row, split_bias
 from fusewright.ops.transformer import Adjustment, Attention, Rotary
 from fusewright.rewrite import Pass, Proposal, Rewriter, op
 
@@ -157,18 +158,14 @@ def _residual_norm(node: Node) -> tuple[Value, ...]:
     total, *parameters = node.inputs
     if total.op != add or total.rank != 3 or total.dtype != F32:
         return ()
-    if any(x.shape != total.shape for x in total.operands) or not all(
-        _is_stored_row(p, total) for p in parameters
-    ):
+    if any(x.shape != total.shape for x in total.operands):
+        return ()
+    if not all(is_stored_row(parameter, total) for parameter in parameters):
         return ()
     fused = ResidualNorm(node.op.epsilon, gives_sum=len(total.uses) > 1)
     for x, residual in (total.operands, total.operands[::-1]):
-        for unbiased, bias in (x.operands, x.operands[::-1]) if x.op == add and len(x.uses) == 1 else ():
-            # ONNX Runtime adds the bias of a quantized product within that product's own kernel.
-            if _is_stored_row(bias, total) and unbiased.shape == total.shape and unbiased.op != mul:
-                return fused.outputs(unbiased, residual, *parameters, bias)
+        unbiased, bias = split_bias(x)
+        # ONNX Runtime adds the bias of a quantized product within that product's own kernel.
+        if bias and len(x.uses) == 1 and unbiased.op != mul:
+            return fused.outputs(unbiased, residual, *parameters, bias)
     return fused.outputs(*total.operands, *parameters)
-
-
-def _is_stored_row(value: Value, of: Value) -> bool:
-    return value.array is not None and value.shape == of.shape[-1:]

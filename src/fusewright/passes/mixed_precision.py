@@ -29,7 +29,7 @@ from fusewright.ops.transformer import Adjustment, Attention, Rotary
 from fusewright.passes.cuts import smallest_side
 from fusewright.passes.flow import Flow, Port, Step, ports_of
 from fusewright.passes.rebuilding import Rebuilder, retyped
-from fusewright.passes.selection import EXCLUDED, FEEDS_A_SIZE, POSITIONAL, RECURRENT, Selection, gains
+from fusewright.passes.selection import EXCLUDED, RECURRENT, Selection, gains
 from fusewright.passes.sensitive import ATTENDED, NORMS, Sensitivity
 
 #: Norms, softmax and means are among them, since they sum in f32 whatever their operands are.
@@ -63,8 +63,7 @@ class MixedPrecision:
         sensitivity = Sensitivity(graph)
         self._reasons: dict[Step, str] = {
             **dict.fromkeys(sensitivity.out_of_range(dtype), f"its numbers may not fit {dtype}"),
-            **dict.fromkeys(sensitivity.positional, POSITIONAL),
-            **dict.fromkeys(sensitivity.feeding_sizes, FEEDS_A_SIZE),
+            **sensitivity.reasons,
         }
         self._reasons.update((port, "") for node in self._flow.controls for port in _fixed_ports(node))
         nodes = [step for step in self._flow.steps if isinstance(step, Node)]

@@ -14,6 +14,7 @@ from fusewright.ops.foreign import Imported
 from fusewright.ops.matmul import Gemm, matmul, summable
 from fusewright.ops.movement import Concat, Expand, Slice, Transpose, concat, expand, move_axis, with_rank
 from fusewright.ops.padding import Pad
+from fusewright.ops.stored import split_bias
 from fusewright.ops.window import Slide
 from fusewright.passes.movement import sliced_axis
 from fusewright.rewrite import Pass, Proposal, const, op, var
@@ -114,17 +115,16 @@ def projection_into_recurrent(node: Node, layer: Imported) -> Proposal:
     if layer.name not in ("RNN", "GRU", "LSTM") or len(node.inputs[0].uses) > 1:
         return None
     y, gates, recurrence, *rest = node.inputs
-    shift = next((v for v in y.operands if v.array is not None and v.shape == y.shape[-1:]), None)
-    product = next((v for v in y.operands if v is not shift), y) if y.op == add and shift else y
+    product, shift = split_bias(y)
     if product.op != matmul or len(product.uses) > 1 or gates.array is None or y.dtype != F32:
         return None
     x, weights = product.operands
-    if weights.array is None or weights.rank != 2 or product.shape != y.shape:
+    if weights.array is None or weights.rank != 2:
         return None
     (narrow, middle), wide = weights.data.shape, dims.as_number(gates.shape[0] * gates.shape[1])
     if narrow * wide > middle * (narrow + wide):
         return None  # The detour through few features is the cheaper way.
-    if shift and product is not y:
+    if shift:
         if not rest or rest[0].array is None or rest[0].shape != (gates.shape[0], 2 * gates.shape[1]):
             return None
         moved = summable(gates.data) @ shift.data

@@ -17,6 +17,7 @@ from fusewright.ops.padding import Pad
 from fusewright.ops.pooling import Pool
 from fusewright.ops.quantization import Dequantize, Quantize
 from fusewright.ops.quantized_products import MAX_BYTE_DEPTH, DequantizingMatMul, IntegerProduct, centre
+from fusewright.ops.stored import rearranged
 from fusewright.rewrite import Pass, Proposal, const, op, var
 
 keep_quantized = Pass("keep_quantized", "Moves, pools and gathers integers, and dequantizes them afterwards.")
@@ -61,14 +62,13 @@ def quantize_again(node: Node, dequantize: Dequantize, x: Value, scale: Value, z
 
 @keep_quantized.rule(op(Transpose, DEQUANTIZED, name="moving"))
 def transpose_integers(node: Node, dequantize: Dequantize, moving: Transpose) -> Proposal:
-    rank, operands = len(moving.order), node.inputs[0].operands
-    moved = (_transposed(with_rank(v, rank), moving) if v.rank else v for v in operands)
-    return dequantize.permuted(moving.order)(*moved)
-
-
-def _transposed(x: Value, moving: Transpose) -> Value:
     """Shared weights too stay a constant, since a view of them costs nothing."""
-    return transpose(x, moving.order) if x.array is None else constant(x.array.transpose(moving.order))
+
+    def turn(x: Value) -> Value:
+        return transpose(with_rank(x, len(moving.order)), moving.order)
+
+    moved = (rearranged(x, turn) if x.rank else x for x in node.inputs[0].operands)
+    return dequantize.permuted(moving.order)(*moved)
 
 
 @keep_quantized.rule(op(Reshape, DEQUANTIZED) | op(Slice, DEQUANTIZED))
@@ -108,7 +108,7 @@ def expose_quantized_gemm(node: Node, gemm: Gemm) -> Proposal:
 
 
 @fuse_quantized.rule(op(matmul, DEQUANTIZED, STORED))
-def matmul_in_integers(node: Node, root: Value, weights: Value, steps: Value) -> Proposal:
+def matmul_in_integers(node: Node, weights: Value, steps: Value) -> Proposal:
     if weights.rank < 2 or weights.shape[-1] == 1 or not _has_integer_form(node, -1, weights.data.shape[-2]):
         return None
     return _scaled_sums(node, reshape(steps, steps.shape[-1:]))
@@ -123,7 +123,7 @@ def conv_in_integers(
 ) -> Proposal:
     """A depthwise convolution has too few products to repay integers, and floats hold their sum exactly."""
     axis, shape = 0 if isinstance(conv, Conv) else 1, weights.data.shape
-    if (conv.groups > 1 and shape[1] == 1) or shape[axis] == 1:
+    if (isinstance(conv, Conv) and conv.filters_each_channel(weights)) or shape[axis] == 1:
         return None
     if not _has_integer_form(node, axis, weights.data.size // shape[axis]):
         return None
@@ -180,26 +180,26 @@ def integer_product(node: Node) -> Proposal:
     product = node.op
     if (isinstance(product, Conv) and not product.channels_last) or not (narrow := _uncentred(data)):
         return None
-    weights = _stored(wide)
+    weights = _narrow_numbers(wide)
     if weights is None or weights.dtype.kind != "i" or weights.ndim < 2 or not weights.size:
         return None
     if (peak := max(-int(weights.min()), int(weights.max()))) > 255:
         return None
     assert isinstance(product, Conv | MatMul)
-    if isinstance(product, Conv) and product.groups > 1 and weights.shape[1] == 1:
+    if isinstance(product, Conv) and product.filters_each_channel(wide):
         is_exact = weights[0].size * peak * 255 <= EXACT_IN_F32
         return sum(bias, cast(product(cast(data, F32), constant(weights, F32)), I32)) if is_exact else None
     return sum(bias, IntegerProduct(product)(narrow[0], constant(_narrowest(weights)), narrow[1]))
 
 
-def _stored(weights: Value) -> Array | None:
+def _narrow_numbers(weights: Value) -> Array | None:
     """The numbers of a constant that is at most widened and rearranged."""
     if isinstance(weights.op, Cast) and weights.operands[0].dtype in (I8, I16):
-        return _stored(weights.operands[0])
+        return _narrow_numbers(weights.operands[0])
     if (
         isinstance(weights.op, _MOVES)
         and not weights.op.mentions
-        and (inner := _stored(weights.operands[0])) is not None
+        and (inner := _narrow_numbers(weights.operands[0])) is not None
     ):
         return evaluate_op(weights.op, [inner])[0]
     return weights.array

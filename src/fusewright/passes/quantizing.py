@@ -21,7 +21,7 @@ from fusewright.ops.quantization import dequantize, quantize
 from fusewright.passes import scales
 from fusewright.passes.rebuilding import Rebuilder
 from fusewright.passes.scales import Grid, Smoothing
-from fusewright.passes.selection import EXCLUDED, FEEDS_A_SIZE, POSITIONAL, Selection, gains
+from fusewright.passes.selection import EXCLUDED, Selection, gains
 from fusewright.passes.sensitive import Sensitivity
 
 Ranges = Mapping[Value, tuple[Array, Array]]
@@ -46,11 +46,7 @@ class Quantization:
         grids = {value: Grid.over(lows.min(), highs.max()) for value, (lows, highs) in ranges.items()}
         self._grids = {value: grid for value, grid in grids.items() if grid}
         self._smoothings = {value: each for value, ends in ranges.items() if (each := Smoothing.over(*ends))}
-        sensitivity = Sensitivity(graph)
-        self._sensitive = {
-            **dict.fromkeys(sensitivity.positional, POSITIONAL),
-            **dict.fromkeys(sensitivity.feeding_sizes, FEEDS_A_SIZE),
-        }
+        self._sensitive = Sensitivity(graph).reasons
         self._outer = set(graph.nodes())
         #: Each layer in order, with why it must stay f32: an empty text for those that may be quantized.
         self.layers = {node: self._obstacle(node) for node in graph.all_nodes() if gains(node)}
@@ -225,7 +221,7 @@ def _parameters(layer: Node, weights: Array, grid: Grid) -> list[Value]:
     """The layer's operands after the first, which lies on `grid`."""
     op, (_, stored, *bias) = layer.op, layer.inputs
     axis = 0 if isinstance(op, Conv) or (isinstance(op, Gemm) and op.transpose_b) else 1
-    is_depthwise = isinstance(op, Conv) and op.groups == len(weights) > 1 == weights.shape[1]
+    is_depthwise = isinstance(op, Conv) and op.is_depthwise(stored)
     limit = scales.FULL_WEIGHTS if is_depthwise else scales.PAIRED_WEIGHTS
     steps = scales.weight_scales(
         weights, axis, limit, scales.least_for_bias(bias[0].data.ravel(), grid) if bias else 0

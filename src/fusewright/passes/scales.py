@@ -16,7 +16,7 @@ PAIRED_WEIGHTS = 63
 LARGEST_BIAS = 2.0**30
 #: The product of two scales must still be a normal number.
 SMALLEST_SCALE = 1e-15
-#: One bit
+#: Smoothing must make the grid this many times finer, which gains one bit.
 WORTHWHILE_GAIN = 2
 
 

@@ -14,8 +14,6 @@ from fusewright.passes.sensitive import is_layer
 LARGE_TABLE = 1 << 14
 RECURRENT = ("LSTM", "GRU", "RNN")
 
-FEEDS_A_SIZE = "it decides a size"
-POSITIONAL = "it computes positions or masks"
 EXCLUDED = "it was excluded"
 
 

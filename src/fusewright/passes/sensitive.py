@@ -1,12 +1,11 @@
 """Which nodes must keep single precision, whatever error the user accepts. Nested graphs are included."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 
 import ml_dtypes
 import numpy as np
 
-from fusewright.ir import Array, DType, Graph, Node, Value, dims
+from fusewright.ir import Array, DType, Graph, Value, dims
 from fusewright.ir.types import I32, is_float, is_integer, value_range
 from fusewright.ops.activations import HardSigmoid, reciprocal, sigmoid
 from fusewright.ops.control import Loop
@@ -37,28 +36,26 @@ _PERIODIC = (sin, cos, tan)
 _TAMING = (*_PERIODIC, tanh, erf, sigmoid, log)
 
 
-def feeding_sizes(graph: Graph) -> set[Node]:
-    """The nodes whose numbers decide a size, which no error figure would describe a change in.
-
-    What NonZero, NMS or a predicted duration counts is such a size; the ranking within a TopK of fixed
-    length is not. So are the rounds of a loop, and the choice between branches that differ in size.
-    """
-    return _nodes(Sensitivity(graph).feeding_sizes)
-
-
-def positional(graph: Graph) -> set[Node]:
-    """The arithmetic that yields positions, angles, sizes and masks, and that which applies them."""
-    return _nodes(Sensitivity(graph).positional)
-
-
 class Sensitivity:
     """The analyses of one graph. They find ports as well as nodes."""
 
     def __init__(self, graph: Graph) -> None:
         self._flow = Flow(graph, opened=True)
 
-    @cached_property
+    @property
+    def reasons(self) -> dict[Step, str]:
+        """The steps that no narrower type suits, each with why."""
+        return {
+            **dict.fromkeys(self.positional(), "it computes positions or masks"),
+            **dict.fromkeys(self.feeding_sizes(), "it decides a size"),
+        }
+
     def feeding_sizes(self) -> set[Step]:
+        """The steps whose numbers decide a size, which no error figure would describe a change in.
+
+        What NonZero, NMS or a predicted duration counts is such a size, and so are the rounds of a loop and
+        the choice between branches that differ in size. The ranking within a TopK of fixed length is not.
+        """
         flow = self._flow
         readers = (step for step in flow.steps if isinstance(step.op, ReadSizes | Opaque) and step.op.defines)
         sizes = [value for step in readers for value in step.inputs]
@@ -73,8 +70,8 @@ class Sensitivity:
 
         return flow.visible(flow.before(sizes, causes))
 
-    @cached_property
     def positional(self) -> set[Step]:
+        """The arithmetic that yields positions, angles, sizes and masks, and that which applies them."""
         flow = self._flow
         ends = [step for step in flow.steps if step.op in _PERIODIC or _makes_index(step)]
         exact = [value for step in ends for value in step.inputs]
@@ -136,10 +133,6 @@ def _extremes(step: Step) -> Iterator[Array]:
     yield from _constants(step)
     if isinstance(step.op, Cast) and is_float(step.op.to) and is_integer(source := step.inputs[0].dtype):
         yield np.array(value_range(source), float)
-
-
-def _nodes(steps: Iterable[Step]) -> set[Node]:
-    return {step for step in steps if isinstance(step, Node)}
 
 
 def counts(dtype: DType) -> bool:

@@ -36,6 +36,7 @@ from fusewright.ops.movement import (
     with_rank,
 )
 from fusewright.ops.reduction import Reduce, Softmax
+from fusewright.ops.stored import split_bias
 from fusewright.ops.transformer import Adjustment, Attention, RmsNorm, Rotary
 from fusewright.rewrite import Pass, Proposal, Rewriter, const, number, op, var
 
@@ -234,9 +235,8 @@ def _projection(node: Node, x: Value) -> Projection | None:
     if weights.array is None or weights.rank != 2 or len(weights.uses) > 1:
         return None
     if len(readers) == 1 and readers[0].op == add:
-        bias = next(
-            (v for v in readers[0].inputs if v.array is not None and v.shape == weights.shape[1:]), None
-        )
-        node = readers[0] if bias else node
+        unbiased, row = split_bias(readers[0].output)
+        if unbiased is node.output:
+            node, bias = readers[0], row
     rearranged = all(isinstance(reader.op, Reshape | Transpose | Attention) for reader in node.output.readers)
     return Projection(node, weights, bias) if rearranged else None

@@ -19,12 +19,12 @@ def growth_of(node: Node, results: Sequence[Value]) -> int:
         if (producer := value.producer) and producer not in gone and _is_unread(producer, freed):
             gone.add(producer)
             pending += producer.inputs
-    return sum(_stored(value) for value in read if not value.uses) - sum(map(_stored, freed))
+    return sum(_bytes_of(value) for value in read if not value.uses) - sum(map(_bytes_of, freed))
 
 
 def _is_unread(node: Node, freed: set[Value]) -> bool:
     return all(value in freed or not value.uses for value in node.outputs)
 
 
-def _stored(value: Value) -> int:
+def _bytes_of(value: Value) -> int:
     return 0 if value.array is None else value.array.nbytes

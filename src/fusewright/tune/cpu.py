@@ -14,11 +14,10 @@ from fusewright.cpu.precisions import Choice, Plan, relative_times
 from fusewright.errors import InputError
 from fusewright.ir import Graph, Node
 from fusewright.ir.types import F32, is_float
-from fusewright.lowering.cores import is_depthwise
 from fusewright.lowering.estimate import estimator
 from fusewright.ops.convolution import Conv
 from fusewright.ops.matmul import MatMul
-from fusewright.passes.sensitive import feeding_sizes, positional
+from fusewright.passes.sensitive import Sensitivity
 from fusewright.pipeline.compiling import Tuning
 from fusewright.runtime.machine import available_isas
 from fusewright.runtime.precision import LayerChoice, PrecisionReport, PrecisionRequest, Sample
@@ -49,13 +48,8 @@ class _Chooser:
     def __init__(
         self, request: PrecisionRequest, threads: int, graph: Graph, isa: Isa, samples: Sequence[Sample]
     ) -> None:
-        self._request, self._threads, self._graph, self._isa, self._samples = (
-            request,
-            threads,
-            graph,
-            isa,
-            samples,
-        )
+        self._request, self._threads = request, threads
+        self._graph, self._isa, self._samples = graph, isa, samples
         self._layers = _named_layers(graph)
         #: Why a layer stays in f32.
         self._reasons = dict.fromkeys(self._layers, "its weights are not stored, or not finite")
@@ -81,8 +75,7 @@ class _Chooser:
     def _choices(self) -> list[Choice]:
         is_auto = self._request.name == "auto"
         roundings = SEARCHED if is_auto else [Rounding(self._request.name)]
-        kept = dict.fromkeys(positional(self._graph), "it computes positions or masks")
-        kept |= dict.fromkeys(feeding_sizes(self._graph), "it decides a size")
+        kept = Sensitivity(self._graph).reasons
         choices: dict[Choice, None] = {}
         options = Options(self._isa, estimator(self._graph))
         for layer, times in relative_times(schedule_of(self._graph), options, roundings):
@@ -127,14 +120,11 @@ class _Chooser:
         if reason := saturation(trials.outputs):
             return self._refused(reason)
         seconds = trials.seconds()
-        options = [
-            Option(
-                layer,
-                r.label,
-                seconds.get((layer, "f32"), 0) * (1 - NOISE) - seconds.get((layer, r.label), np.inf),
-            )
-            for layer, r in choices
-        ]
+
+        def gain(layer: str, label: str) -> float:
+            return seconds.get((layer, "f32"), 0) * (1 - NOISE) - seconds.get((layer, label), np.inf)
+
+        options = [Option(layer, r.label, gain(layer, r.label)) for layer, r in choices]
         faster = [option.layer for option in options if option.gain > 0]
         self._reasons |= dict.fromkeys(faster, "a narrower type would cost too much of the tolerance")
         outcome = search(options, trials.errors, len(self._samples), tolerance)
@@ -179,7 +169,6 @@ def _named_layers(graph: Graph) -> dict[str, Node]:
 
 
 def _is_dense_product(node: Node) -> bool:
-    is_dense = isinstance(node.op, MatMul) or (
-        isinstance(node.op, Conv) and not is_depthwise(node.op, node.inputs[1])
-    )
+    op = node.op
+    is_dense = isinstance(op, MatMul) or (isinstance(op, Conv) and not op.is_depthwise(node.inputs[1]))
     return is_dense and node.output.dtype == F32

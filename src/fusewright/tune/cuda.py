@@ -15,8 +15,8 @@ from fusewright.pipeline.cuda import CudaBlueprint, Draft, current_device
 from fusewright.pipeline.specialising import Shapes
 from fusewright.runtime.blueprint import Variant
 from fusewright.runtime.inputs import check_names
-from fusewright.runtime.precision import LayerChoice, PrecisionReport, PrecisionRequest
-from fusewright.tune.file_layers import gains_of
+from fusewright.runtime.precision import PrecisionReport, PrecisionRequest
+from fusewright.tune.file_layers import gains_of, layer_choices
 from fusewright.tune.samples import error_of, output_parts, saturation
 from fusewright.tune.search import Option, search
 
@@ -68,15 +68,7 @@ def _compiled(
     gains = gains_of(draft.graph, [node for node, reason in reasons.items() if not reason])
     options = [Option(node, _SEARCHED, gain) for node, gain in gains.items()]
     outcome = search(options, errors, len(samples), request.tolerance or 0.0)
-    layers = [
-        LayerChoice(
-            node.name,
-            outcome.plan.get(node, "f32"),
-            "" if node in outcome.plan else reason or "it would exceed the tolerance",
-            outcome.sensitivity.get((node, _SEARCHED)),
-        )
-        for node, reason in reasons.items()
-    ]
+    layers = layer_choices(reasons, outcome, _SEARCHED)
     refusal = "" if outcome.plan else f"no layer can be {_SEARCHED} within the tolerance"
     report = replace(report, error=outcome.error, layers=layers, refusal=refusal)
     return replace(draft.program(isa, outcome.plan.keys()), precision=report)

@@ -1,7 +1,9 @@
-"""The ways to narrow the layers of a file, and what each layer has to gain."""
+"""The ways to narrow the layers of a file, what each layer has to gain, and what became of it."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Protocol
 
 from fusewright.formats.network import Network
@@ -21,7 +23,8 @@ from fusewright.passes.mixed_precision import MixedPrecision
 from fusewright.passes.quantizing import Quantization, calibrated_values
 from fusewright.passes.selection import Selection, gains
 from fusewright.rewrite import Rewriter
-from fusewright.tune.calibration import ranges
+from fusewright.runtime.precision import LayerChoice
+from fusewright.tune.search import Outcome
 
 #: ONNX does not say in which type these sum.
 _MAY_SUM_NARROW = (Softmax, InstanceNorm, GroupNorm)
@@ -72,6 +75,8 @@ def _is_dequantized(value: Value) -> bool:
 def quantized_file(
     network: Network, selection: Selection, samples: Sequence[Mapping[str, Array]]
 ) -> Narrowing:
+    from fusewright.tune.calibration import ranges  # It loads the CPU back end, which only int8 needs.
+
     values = calibrated_values(network.graph)
     return Quantization(network.graph, ranges(network.graph, values, samples, network.defaults), selection)
 
@@ -83,6 +88,19 @@ def gains_of(graph: Graph, layers: Collection[Node]) -> dict[Node, float]:
     stored = {node: sum(x.data.size for x in node.inputs if x.array is not None) for node in layers}
     all_work, all_stored = (max(sum(each.values()), 1) for each in (work, stored))
     return {node: max(work[node], 1) / all_work + stored[node] / all_stored for node in layers}
+
+
+def layer_choices(reasons: Mapping[Node, str], outcome: Outcome[Node], precision: str) -> list[LayerChoice]:
+    """What became of each layer. `reasons` tells why it was not searched, and is empty if it was."""
+
+    def choice(node: Node, reason: str) -> LayerChoice:
+        error = outcome.sensitivity.get((node, precision))
+        error = error if error is not None and math.isfinite(error) else None  # JSON has no infinity.
+        if node in outcome.plan:
+            return LayerChoice(node.name, precision, error=error)
+        return LayerChoice(node.name, "f32", reason or "it would exceed the tolerance", error)
+
+    return list(starmap(choice, reasons.items()))
 
 
 def _terms(node: Node) -> dims.Dim:

@@ -7,8 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from fusewright.errors import InputError
 from fusewright.formats.network import Network
 from fusewright.formats.onnx import files
@@ -21,8 +19,15 @@ from fusewright.ops.movement import permute
 from fusewright.ops.window import to_channels_last
 from fusewright.passes.selection import Selection
 from fusewright.pipeline.exporting import Options
-from fusewright.runtime.precision import LayerChoice, PrecisionReport, checked_samples, checked_tolerance
-from fusewright.tune.file_layers import Narrowing, gains_of, mixed_file, quantized_file, with_open_scans
+from fusewright.runtime.precision import PrecisionReport, checked_samples, checked_tolerance
+from fusewright.tune.file_layers import (
+    Narrowing,
+    gains_of,
+    layer_choices,
+    mixed_file,
+    quantized_file,
+    with_open_scans,
+)
 from fusewright.tune.file_meter import FileMeter
 from fusewright.tune.search import Option, Outcome, search
 from fusewright.verify.harness import may_draw
@@ -185,15 +190,7 @@ def _narrowed(
     outcome = Outcome(dict.fromkeys(free, name), 0.0, {})
     if meter:
         outcome = _searched(narrowing, gains_of(network.graph, free), request, meter)
-    layers = [
-        LayerChoice(
-            node.name,
-            outcome.plan.get(node, "f32"),
-            "" if node in outcome.plan else reason or "it would exceed the tolerance",
-            _finite(outcome.sensitivity.get((node, name))),
-        )
-        for node, reason in reasons.items()
-    ]
+    layers = layer_choices(reasons, outcome, name)
     if not outcome.plan:
         refusal = f"no layer can be {name}" + " within the tolerance" * bool(free)
         return None, replace(report, layers=layers, refusal=refusal)
@@ -218,11 +215,6 @@ def _searched(
         meter.sample_count,
         request.tolerance or 0.0,
     )
-
-
-def _finite(error: float | None) -> float | None:
-    """JSON has no infinity."""
-    return error if error is not None and np.isfinite(error) else None
 
 
 def _caveats(precision: PrecisionReport, meter: FileMeter | None, sample_count: int) -> list[str]:

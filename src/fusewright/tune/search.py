@@ -77,12 +77,8 @@ def search(
     squares = _squared_sensitivity(useful, lambda trial: errors(trial, [worst])[0])
     sensitivity = {(option.layer, option.precision): math.sqrt(square) for option, square in squares.items()}
     allowance = (tolerance / expected_error([1.0] * sample_count)) ** 2
-    best, passing, failing, tried = (
-        Outcome({}, 0.0, sensitivity),
-        0.0,
-        math.inf,
-        {frozenset(fastest): measured},
-    )
+    best, tried = Outcome({}, 0.0, sensitivity), {frozenset(fastest): measured}
+    passing, failing = 0.0, math.inf  # The nearest allowances on either side
     for _ in shown(range(MAX_ATTEMPTS), "Trying plans"):
         chosen = _within(useful, squares, allowance)
         if chosen and frozenset(chosen) not in tried:
