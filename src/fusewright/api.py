@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import warnings
 from collections import Counter
@@ -158,14 +159,14 @@ def optimize(
         rules=rules,
         decompose=decompose,
         allow=allow,
-        shapes=shapes or {},
+        shapes=_checked_shapes(shapes),
         inputs=inputs,
         outputs=outputs,
         keep=keep,
         channels_last=channels_last,
         dump_after={name: Path(path) for name, path in (dump_after or {}).items()},
     )
-    checks = Checks(verify, require_verified, samples or (), test_shapes or {})
+    checks = Checks(verify, require_verified, samples or (), _checked_shapes(test_shapes))
     request = FilePrecision.checked(precision, tolerance, narrow, keep_f32, checks)
     path = None if output is None else Path(output)
     return Model(*optimize_to_precision(_file_of(source), options, checks, request, path))
@@ -184,7 +185,7 @@ def compare(
     from fusewright.verify.frameworks import compare_files
 
     first, second = identified(reference, example_inputs, trust), identified(other, trust=trust)
-    return compare_files(_file_of(first), _file_of(second), samples or (), test_shapes or {})
+    return compare_files(_file_of(first), _file_of(second), samples or (), _checked_shapes(test_shapes))
 
 
 def _file_of(source: Source | Model) -> OnnxFile:
@@ -251,7 +252,7 @@ def compile(
 
         with delaying_forks():
             source = _with_rules(source, rules)
-    pinned = _pinned(shapes or {})
+    pinned = _checked_shapes(shapes)
     if device == "cuda":
         from fusewright.tune.cuda import cuda_blueprint
 
@@ -280,8 +281,13 @@ def _rebuilt(parcel: Parcel, options: Mapping[str, Any]) -> Engine:
     return engine
 
 
-def _pinned(shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(shapes[name]) for name in sorted(shapes)}
+def _checked_shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
+    try:
+        return {name: tuple(map(operator.index, shape)) for name, shape in sorted((shapes or {}).items())}
+    except (AttributeError, TypeError):
+        raise InputError(
+            f'give shapes as whole numbers by input, as in {{"x": (1, 3, 224, 224)}}, not {shapes!r}'
+        ) from None
 
 
 def blueprint(
@@ -292,7 +298,7 @@ def blueprint(
     threads: int | None = None,
 ) -> Blueprint:
     """Through the cache, if the source is a path or bytes. Only a miss imports the compiler."""
-    return _cpu_model(source, _pinned(shapes), isa, request, threads)[0]
+    return _cpu_model(source, _checked_shapes(shapes), isa, request, threads)[0]
 
 
 def _cpu_model(

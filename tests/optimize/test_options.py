@@ -103,6 +103,12 @@ def test_a_pass_or_a_rule_is_skipped():
         ({"keep": ["z"]}, "no tensor 'z'"),
         ({"channels_last": ["t"]}, "cannot make 't' channels-last"),
         ({"shapes": {"x": (1, 2)}}, "cannot pin input 'x'"),
+        ({"shapes": {"x": (None, 2)}}, "give shapes as whole numbers"),
+        ({"shapes": {"x": "1,2"}}, "give shapes as whole numbers"),
+        ({"test_shapes": ["x:1,2"]}, "give shapes as whole numbers"),
+        ({"skip": "simplify"}, r"write skip=\['simplify'\]"),
+        ({"outputs": "y"}, "outputs is a list of names"),
+        ({"opset": "latest"}, "cannot write opset latest"),
         ({"rules": [print]}, "each of the rules"),
     ],
 )

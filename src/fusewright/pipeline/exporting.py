@@ -59,6 +59,9 @@ class Options:
     dump_after: Mapping[str, Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        for name in ("skip", "add", "decompose", "allow", "inputs", "outputs", "keep", "channels_last"):
+            if isinstance(given := getattr(self, name), str):
+                raise InputError(f"{name} is a list of names; write {name}=[{given!r}]")
         passes = [*self.target.passes, *OPTIONAL_PASSES.values()]
         names = {each.name for each in passes}
         parts = {rule.name for each in passes for rule in each.rules}
@@ -69,7 +72,7 @@ class Options:
         _check_known(self.decompose, {s.name for s in onnx.defs.get_all_schemas()}, "an ONNX operator")
         if not all(isinstance(rule, Rule) for rule in self.rules):
             raise InputError("each of the rules must be a function under @fusewright.rewrite.rule(pattern)")
-        if self.opset is not None and not OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
+        if self.opset is not None and self.opset not in range(OLDEST_OPSET, NEWEST_OPSET + 1):
             raise InputError(f"cannot write opset {self.opset}; choose from {OLDEST_OPSET} to {NEWEST_OPSET}")
 
     @property
