@@ -1,8 +1,10 @@
 """Instruction sets, as kernel generators see them. No other module names an intrinsic of one processor."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from fusewright.cpu.conventions import Convention, convention_of
 from fusewright.ir import DType
 from fusewright.ir.types import BF16, F32, I8, I16, I32, U8
 
@@ -48,8 +50,8 @@ class Dot:
 @dataclass(frozen=True)
 class Isa:
     name: str
-    triple: str = field(repr=False)
-    #: LLVM's names for the baseline processor and for the features beyond it.
+    #: LLVM's names for the architecture, for the baseline processor and for the features beyond it.
+    architecture: str = field(repr=False)
     cpu: str = field(repr=False)
     features: str = field(repr=False)
     vector_bytes: int
@@ -68,6 +70,12 @@ class Isa:
     clock_rate: str = field(repr=False)
     #: By precision. Only those for "pairs" and "quads" of bytes can overflow.
     dots: Mapping[str, Dot] = field(default_factory=dict, repr=False, compare=False)
+    #: The operating system that the code is for.
+    system: str = field(default=sys.platform, repr=False)
+
+    @property
+    def convention(self) -> Convention:
+        return convention_of(self.architecture, self.system)
 
     def dot(self, precision: str) -> Dot:
         """The instruction for a precision, or the next wider one."""
@@ -88,7 +96,7 @@ class Isa:
 
 _MXCSR = FloatControl("llvm.x86.sse.stmxcsr", "llvm.x86.sse.ldmxcsr", through_memory=True, flush_bits=0x8040)
 _X86 = {
-    "triple": "x86_64-unknown-linux-gnu",
+    "architecture": "x86_64",
     "float_control": _MXCSR,
     "vector_constraint": "v",
     "vector_prefix": "xmm",
@@ -130,7 +138,7 @@ AVX512 = Isa(
 
 NEON = Isa(
     "neon",
-    triple="aarch64-unknown-linux-gnu",
+    architecture="aarch64",
     cpu="generic",
     features="+neon,-outline-atomics",
     vector_bytes=16,

@@ -13,8 +13,8 @@ def compile_object(functions: Iterable[str], isa: Isa, *, optimize: bool = True)
     """The only optimization before code generation is putting variables into registers."""
     machine = _machine(isa, optimize)
     context = llvm.create_context()
-    with llvm.parse_assembly("\n".join([f'target triple = "{isa.triple}"', *functions]), context) as module:
-        module.data_layout = str(machine.target_data)
+    with llvm.parse_assembly("\n".join(functions), context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         if optimize:
             builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0))
@@ -28,6 +28,7 @@ def compile_object(functions: Iterable[str], isa: Isa, *, optimize: bool = True)
 def _machine(isa: Isa, optimize: bool) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(isa.triple).create_target_machine(
-        cpu=isa.cpu, features=isa.features, opt=2 if optimize else 0, reloc="pic", codemodel="small"
+    features = ",".join(filter(None, [isa.features, isa.convention.features]))
+    return llvm.Target.from_triple(f"{isa.architecture}-unknown-linux-gnu").create_target_machine(
+        cpu=isa.cpu, features=features, opt=2 if optimize else 0, reloc="pic", codemodel="small"
     )

@@ -41,7 +41,8 @@ class Function:
 
     def text(self, name: str) -> str:
         (body,) = self.code.scopes
-        header = f"define i64 @{name}({', '.join(map(str, self.parameters))}) nounwind {{"
+        convention, parameters = self.isa.convention, ", ".join(map(str, self.parameters))
+        header = f"define {convention.calls} i64 @{name}({parameters}) nounwind {convention.attributes} {{"
         return "\n".join([header, *self.code.allocations, *body.lines, "ret i64 0", "}"])
 
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Val:
@@ -77,7 +78,7 @@ class Function:
         """Calls a function like this one, by address or by name."""
         target = f"@{address}" if isinstance(address, str) else self.pointer(address, I64).text
         listed = ", ".join(str(self.index(a.address() if isinstance(a, Pointer) else a)) for a in arguments)
-        return self.effect(f"call i64 {target}({listed})", I64)
+        return self.effect(f"call {self.isa.convention.calls} i64 {target}({listed})", I64)
 
     def exit(self, result: Int = 0) -> None:
         self.code.line(f"ret {self.index(result)}")
