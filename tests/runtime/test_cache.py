@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
@@ -23,7 +24,7 @@ import fusewright as fw
 from fusewright import api
 from fusewright.cli import main
 from fusewright.runtime import pages
-from fusewright.runtime.cache import digests, encoding
+from fusewright.runtime.cache import digests, encoding, files
 from fusewright.runtime.cache import folder as folders
 from fusewright.runtime.cache.folder import Absent, Folder, Unavailable
 from fusewright.runtime.interface import CacheReport
@@ -95,6 +96,29 @@ def test_a_warm_start_imports_no_compiler_until_the_source_changes(path, own_cop
     assert "another version of Fusewright" in python(start, PYTHONPATH=str(own_copy))
 
 
+def test_the_sources_hash_is_remembered_until_one_is_written_to(cache, tmp_path, monkeypatch):
+    (package := tmp_path / "package" / "inner").mkdir(parents=True)
+    (source := package / "a.py").write_text("a = 1")
+    monkeypatch.setattr(digests, "_PACKAGE", package.parent)
+    monkeypatch.setattr(files, "SETTLED_NS", 10**8)
+
+    def in_a_new_process():
+        return digests.compiler_digest.__wrapped__(Folder.from_environment())
+
+    time.sleep(0.11)
+    first, before = in_a_new_process(), source.stat()
+    with monkeypatch.context() as patch:
+        patch.delattr(Path, "read_bytes")
+        assert in_a_new_process() == first
+    source.write_text("a = 2")
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+    edited = in_a_new_process()
+    source.write_text("a = 1")
+    assert in_a_new_process() == first != edited
+    (package / "b.py").touch()
+    assert in_a_new_process() not in (first, edited)
+
+
 def test_nothing_is_stored_once_the_source_differs_from_what_was_imported(path, monkeypatch):
     monkeypatch.setattr(digests, "IMPORTED_NS", 0)
     assert "source has changed" in fw.compile(path).cache.reason
@@ -110,10 +134,10 @@ def test_options_have_entries_of_their_own(path):
 
 
 def test_a_hash_is_remembered_until_the_file_is_written_to(path, monkeypatch):
-    monkeypatch.setattr(digests, "SETTLED_NS", -1)
+    monkeypatch.setattr(files, "SETTLED_NS", -1)
     fw.compile(path)
     with monkeypatch.context() as patch:
-        patch.delattr(os, "pread")
+        patch.delattr(digests, "read_at")
         assert fw.compile(path).cache.is_hit
     before = path.stat()
     os.utime(save(path, 2), ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -231,7 +255,7 @@ def test_the_default_folder_is_trusted_only_while_it_is_private(path, tmp_path, 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     default = tmp_path / "fusewright"
     assert fw.compile(path).cache.is_stored
-    assert [each.stat().st_mode & 0o77 for each in (default, *default.iterdir())] == [0] * 4
+    assert {each.stat().st_mode & 0o77 for each in (default, *default.iterdir())} == {0}
     for entry in default.iterdir():
         entry.chmod(0o666)
     assert "other users can write" in fw.compile(path).cache.reason

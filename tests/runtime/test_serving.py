@@ -294,19 +294,3 @@ def test_a_fork_while_another_thread_compiles(tmp_path):
         fork_during(lambda: total(engine, -1), is_in_llvm)
     """
     assert python(code, path) == "0 0 0"
-
-
-def test_other_systems_import_the_runtime_and_are_told_what_cannot_run():
-    code = """
-        import ctypes, mmap, os, sys
-        import numpy, platformdirs
-        sys.modules["resource"] = ctypes.CDLL = None
-        del os.pread, os.geteuid, os.register_at_fork, os.sched_getaffinity, mmap.MADV_HUGEPAGE
-        from fusewright import UnsupportedError, compile
-        sys.platform = "win32"
-        try:
-            compile(b"")
-        except UnsupportedError as error:
-            print(error)
-    """
-    assert "do not run on Windows" in python(code)

@@ -18,7 +18,7 @@ import numpy.typing as npt
 from fusewright.errors import InputError
 from fusewright.runtime.abi import Context, Slot, Status
 from fusewright.runtime.pages import allocate_pages
-from fusewright.runtime.pool import python_function
+from fusewright.runtime.pool import function_address, python_function
 from fusewright.runtime.program import Port, Program
 
 Array = npt.NDArray[Any]
@@ -245,7 +245,7 @@ def _callback(method: Callable[..., None], arity: int) -> Any:
 _CALLBACKS = {Context.ALLOCATE: _callback(Call.allocate, 3), Context.HOST_STEP: _callback(Call.host_step, 1)}
 #: The functions outside generated code that every context points to.
 SERVICES: Mapping[Context, int] = {
-    **{field: ctypes.cast(function, ctypes.c_void_p).value or 0 for field, function in _CALLBACKS.items()},
+    **{field: function_address(function) for field, function in _CALLBACKS.items()},
     Context.RELEASE_GIL: python_function("PyEval_SaveThread"),
     Context.ACQUIRE_GIL: python_function("PyEval_RestoreThread"),
     Context.CHECK_SIGNALS: python_function("PyErr_CheckSignals"),

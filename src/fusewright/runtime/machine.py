@@ -3,7 +3,6 @@
 import importlib
 import math
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -45,11 +44,6 @@ def _linux_features() -> list[str]:
 def chosen_isa() -> str:
     """The best instruction set that this processor has, unless `FUSEWRIGHT_ISA` names another."""
     available = available_isas()
-    # Generated code follows the System V conventions. Windows has others, and Apple reserves x18.
-    if sys.platform in ("win32", "cygwin") or (sys.platform == "darwin" and "neon" in available):
-        raise UnsupportedError(
-            "engines for the CPU do not run on Windows or Apple silicon; use Linux, as in WSL or a container"
-        )
     if not available:
         raise UnsupportedError(f"this processor has none of the instruction sets {', '.join(ISA_FEATURES)}")
     name = os.environ.get("FUSEWRIGHT_ISA") or available[0]

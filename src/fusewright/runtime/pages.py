@@ -1,6 +1,7 @@
 """Memory straight from the system, in huge pages where they are to be had."""
 
 import mmap
+import sys
 from contextlib import suppress
 from typing import IO
 
@@ -10,13 +11,15 @@ import numpy.typing as npt
 HUGE_PAGE = 2 << 20
 #: How many huge pages' worth of a mapping are tried.
 _SAMPLES = 3
+#: A child of `fork` must not share the memory. Windows has no `fork`, and would reserve a copy's room twice.
+_PRIVATE = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
 def allocate_pages(size: int) -> npt.NDArray[np.uint8]:
     """Zeroed memory that goes back to the system with the array, in huge pages where it is large."""
     if size < HUGE_PAGE // 4:
-        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
-    pages = mmap.mmap(-1, size + 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
+        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=_PRIVATE), np.uint8)[:size]
+    pages = mmap.mmap(-1, size + 2 * HUGE_PAGE, access=_PRIVATE)
     memory = np.frombuffer(pages, np.uint8)
     _ask_for_huge_pages(pages)
     start = -memory.ctypes.data % HUGE_PAGE

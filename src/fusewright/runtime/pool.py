@@ -5,6 +5,7 @@ A worker is a daemon thread that enters generated code once and stays there, wit
 
 import ctypes
 import os
+import sys
 import threading
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,11 @@ from fusewright.runtime.pages import allocate_pages
 MAX_THREADS = 1024
 _WORD = ctypes.c_int64
 
+if sys.platform == "win32":
+    _YIELD = ctypes.windll.kernel32.SwitchToThread
+else:
+    _YIELD = ctypes.CDLL(None).sched_yield
+
 
 def checked_threads(threads: int | None) -> int:
     """None stands for one on each processor."""
@@ -29,8 +35,12 @@ def checked_threads(threads: int | None) -> int:
 
 
 def python_function(name: str) -> int:
-    """The address of a function of Python's C API, or of the C library."""
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    """The address of a function of Python's C API."""
+    return function_address(ctypes.pythonapi[name])
+
+
+def function_address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _immortal(item: Any) -> Any:
@@ -87,11 +97,11 @@ class ThreadPool:
 
     def _reset(self) -> None:
         self.threads = 1
-        self._words[: Pool.LANES + MAX_THREADS * LINE] = 0
+        self._words[:] = 0
         self._words[Pool.PROCESSORS] = available_processors()
         self._words[Pool.ACQUIRE_LOCK] = python_function("PyThread_acquire_lock")
         self._words[Pool.RELEASE_LOCK] = python_function("PyThread_release_lock")
-        self._words[Pool.YIELD] = python_function("sched_yield")
+        self._words[Pool.YIELD] = function_address(_YIELD)
 
 
 if hasattr(os, "register_at_fork"):

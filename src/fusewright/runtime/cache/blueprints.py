@@ -41,7 +41,7 @@ class _Key(NamedTuple):
 #: What a difference in each part of the key means.
 _MISSES = (
     "this model is not in the cache",
-    "the cache has this model from another version of Fusewright or llvmlite",
+    "the cache has this model from another version of Fusewright or llvmlite, or another operating system",
     "the cache has this model with other options",
     "the cache has this model for another instruction set",
     "the cache has this model for other structure-deciding inputs, or another use",
@@ -62,7 +62,7 @@ class CachedModel:
         self, origin: Origin, parse: Callable[[Any], Parsed], folder: Folder, options: object, isa: str
     ) -> None:
         self._origin, self._parse, self._folder = origin, parse, folder
-        self._options, self._isa = digest(options), isa
+        self._compiler, self._options, self._isa = compiler_digest(folder), digest(options), isa
         #: Held from when the interface needs it until the first program is made.
         self._parsed: Parsed | None = None
         # Which files to hash is written in the model, so it is remembered under the hash of that alone.
@@ -89,7 +89,7 @@ class CachedModel:
         return contents
 
     def _program(self, variant: Variant) -> Program:
-        key = _Key(digest(self._digests), compiler_digest(), self._options, self._isa, digest(variant.key))
+        key = _Key(digest(self._digests), self._compiler, self._options, self._isa, digest(variant.key))
         # A program with no use for further dot instructions serves all processors of a family.
         reason = ""
         for isa in dict.fromkeys([self._isa, without_extensions(self._isa)]):
@@ -129,7 +129,7 @@ class CachedModel:
         return self._parsed
 
     def _recall(self, subject: str, compute: Callable[[], Any]) -> Any:
-        name = f"{subject}-{digest(self._digests)}-{compiler_digest()}"
+        name = f"{subject}-{digest(self._digests)}-{self._compiler}"
         with suppress(Unavailable):
             return self._folder.read(name)
         with _compiling():

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,10 +13,9 @@ import llvmlite
 import numpy as np
 
 from fusewright.runtime import IMPORTED_NS
+from fusewright.runtime.cache.files import Stamp, read_at, stamp_of
 from fusewright.runtime.cache.folder import Folder, Unavailable
 
-#: File systems keep times no more coarsely than this. A file that is younger may change and keep its times.
-SETTLED_NS = 2 * 10**9
 _PACKAGE = Path(__file__).parents[2]
 _PIECE = 1 << 20
 
@@ -41,16 +41,15 @@ class FileDigests:
         self._known: dict[str, str] = {}
 
     def __call__(self, descriptor: int, path: Path) -> str:
-        now, file = time.time_ns(), os.fstat(descriptor)
-        stamp = str(path), file.st_dev, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
-        name = f"digest-{digest(stamp)}"
+        stamp = stamp_of(descriptor)
+        name, is_settled = f"digest-{digest((str(path), stamp))}", stamp.is_settled
         with suppress(Unavailable):
             return self._known.get(name) or str(self._folder.read(name))
         hashed = hashlib.sha256()
-        for offset in range(0, file.st_size, _PIECE):  # The position in the file is shared after a fork.
-            hashed.update(os.pread(descriptor, _PIECE, offset))
+        for offset in range(0, stamp.size, _PIECE):
+            hashed.update(read_at(descriptor, _PIECE, offset))
         found = _short(hashed.hexdigest())
-        if now - file.st_ctime_ns > SETTLED_NS:
+        if is_settled:
             self._known[name] = found
             with suppress(Unavailable):
                 self._folder.write(name, found)
@@ -58,19 +57,50 @@ class FileDigests:
 
 
 @cache
-def compiler_digest() -> str:
+def compiler_digest(folder: Folder) -> str:
     """No other process has the same, if there is no source to tell what this one runs."""
-    sources = {str(path.relative_to(_PACKAGE)): digest(path.read_bytes()) for path in _sources()}
-    return digest((llvmlite.__version__, sources) if sources and not compiler_is_edited() else IMPORTED_NS)
+    sources = _source_digest(folder)
+    return digest((sys.platform, llvmlite.__version__, sources) if sources else IMPORTED_NS)
 
 
 def compiler_is_edited() -> bool:
     """This process may then hold some modules as they were and others as they are."""
-    return any(IMPORTED_NS <= path.stat().st_ctime_ns <= time.time_ns() for path in _sources())
+    return _any_edited(_source_stamps())
 
 
-def _sources() -> list[Path]:
-    return sorted(filter(Path.is_file, _PACKAGE.rglob("*.py")))
+def _source_digest(folder: Folder) -> str | None:
+    """The folder remembers it as it does a model's, so that a warm start opens none of the files."""
+    stamps = _source_stamps()
+    if not stamps or _any_edited(stamps):
+        return None
+    name = f"digest-{digest((str(_PACKAGE), list(stamps), list(map(tuple, stamps.values()))))}"
+    with suppress(Unavailable):
+        return str(folder.read(name))
+    is_settled = all(stamp.is_settled for stamp in stamps.values())
+    found = digest({source: digest((_PACKAGE / source).read_bytes()) for source in stamps})
+    if _source_stamps() != stamps:
+        return None
+    if is_settled:
+        with suppress(Unavailable):
+            folder.write(name, found)
+    return found
+
+
+def _any_edited(stamps: Mapping[str, Stamp]) -> bool:
+    now = time.time_ns()
+    return any(IMPORTED_NS <= stamp.changed_ns <= now for stamp in stamps.values())
+
+
+def _source_stamps(inner: str = "") -> dict[str, Stamp]:
+    """By the path within the package, in order. `Path.rglob` would list each folder twice."""
+    stamps = {}
+    with suppress(OSError):  # There is no folder if the package is in an archive.
+        for entry in sorted(os.scandir(_PACKAGE / inner), key=lambda entry: entry.name):
+            if entry.name.endswith(".py") and entry.is_file():
+                stamps[inner + entry.name] = stamp_of(entry.path)
+            elif entry.name != "__pycache__" and entry.is_dir():
+                stamps |= _source_stamps(f"{inner}{entry.name}/")
+    return stamps
 
 
 def _short(hexadecimal: str) -> str:

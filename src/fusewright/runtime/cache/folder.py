@@ -4,17 +4,15 @@ An entry appears by renaming, so it is whole or absent. Nothing that goes wrong 
 """
 
 import os
-import stat
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import platformdirs
-
 from fusewright.errors import InputError
 from fusewright.runtime.cache.encoding import Damaged, decode, encode
+from fusewright.runtime.cache.files import others_can_write
 
 DEFAULT_MEGABYTES = 4000
 #: Only files that end so are ever removed, since the folder may hold others.
@@ -45,7 +43,7 @@ class Folder:
         megabytes = os.environ.get("FUSEWRIGHT_CACHE_MB") or str(DEFAULT_MEGABYTES)
         if not megabytes.isdecimal():
             raise InputError(f"FUSEWRIGHT_CACHE_MB must be a whole number, not {megabytes!r}")
-        path = Path(os.path.expanduser(named or platformdirs.user_cache_dir("fusewright")))  # noqa: PTH111
+        path = Path(os.path.expanduser(named or _default_path()))  # noqa: PTH111
         return cls(path.absolute(), int(megabytes) * 10**6, is_named=bool(named))
 
     def read(self, name: str) -> Any:
@@ -114,6 +112,11 @@ class Folder:
         self._check_private(self.path.stat(), self.path)
 
     def _check_private(self, status: os.stat_result, path: Path) -> None:
-        is_shared = status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-        if is_shared and not self.is_named:
+        if not self.is_named and others_can_write(status):
             raise Unavailable(f"other users can write to {path}; name it in FUSEWRIGHT_CACHE_DIR to trust it")
+
+
+def _default_path() -> str:
+    import platformdirs  # With what it imports, it is a fifth of the modules of a warm start.
+
+    return platformdirs.user_cache_dir("fusewright", appauthor=False)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from fusewright.runtime.cache.digests import FileDigests, digest
+from fusewright.runtime.cache.files import open_to_read, read_at
 from fusewright.runtime.cache.folder import Folder
 
 
@@ -36,11 +37,11 @@ class ModelFile:
 
     def __init__(self, path: Path, digest_of: FileDigests) -> None:
         self.path, self._digest_of = path.absolute(), digest_of
-        self._descriptor = os.open(path, os.O_RDONLY)
+        self._descriptor = open_to_read(path)
         weakref.finalize(self, os.close, self._descriptor)
 
     def read(self) -> bytes:
-        return os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+        return read_at(self._descriptor, os.fstat(self._descriptor).st_size, 0)
 
     def digests(self, external_files: Iterable[str]) -> list[str]:
         """That of this file, then those of the others, as they are now."""
