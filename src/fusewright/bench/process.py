@@ -4,8 +4,9 @@ Idle thread pools spin, so an engine that merely waited would slow down the one 
 """
 
 import signal
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,11 +22,23 @@ class EngineProcess:
 
     def ask(self, method: Callable[[Worker, *Arguments], Reply], *arguments: *Arguments) -> Reply:
         """Calls a method of the worker. Its failure or its death is raised as an `Error`."""
-        self.child.process.send_signal(signal.SIGCONT)
+        self._set_running(True)
         try:
             return self.child.ask(method, *arguments)
         finally:
-            self.child.process.send_signal(signal.SIGSTOP)
+            self._set_running(False)
+
+    def _set_running(self, is_running: bool) -> None:
+        if sys.platform == "win32":
+            import psutil
+
+            with suppress(psutil.NoSuchProcess):
+                # In a virtual environment, the process that we start only launches the interpreter.
+                launcher = psutil.Process(self.child.process.pid)
+                for process in (launcher, *launcher.children()):
+                    (process.resume if is_running else process.suspend)()
+        else:
+            self.child.process.send_signal(signal.SIGCONT if is_running else signal.SIGSTOP)
 
 
 @contextmanager

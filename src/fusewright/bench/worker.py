@@ -1,8 +1,8 @@
 """The program that holds one engine. `process.EngineProcess` starts it and is its only correspondent."""
 
 import re
-import resource
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -42,6 +42,12 @@ class Worker:
 
     def peak_memory(self) -> int:
         """The most bytes that this process has had resident."""
+        if sys.platform == "win32":
+            import psutil
+
+            return int(psutil.Process().memory_info().peak_wset)
+        import resource
+
         status = Path("/proc/self/status")
         # On Linux, getrusage would include the parent's memory at the time of the fork.
         if status.exists() and (found := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):

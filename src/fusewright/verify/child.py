@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any, TypeVar, TypeVarTuple, cast
 
 from fusewright.errors import Error
+from fusewright.verify.processes import Connection, connection_to_parent, running
 
 Arguments = TypeVarTuple("Arguments")
 Reply = TypeVar("Reply")
@@ -63,29 +63,22 @@ def child_process(
     paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
     lent = {"PYTHONPATH": os.pathsep.join(paths)} if interpreter else {}
     ours, theirs = multiprocessing.Pipe()
-    with ours, tempfile.TemporaryFile() as log:
-        with theirs:
-            # A new interpreter, since multiprocessing's would import the parent's main module as well.
-            process = subprocess.Popen(
-                [interpreter or sys.executable, "-P", "-m", module, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                env=os.environ | lent,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                # If we are killed, the system ends a stopped process only if it is in a group of its own.
-                process_group=0,
-            )
-        try:
-            yield Child(process, ours, log, max_seconds)
-        finally:
-            process.kill()
-            process.wait()
+    # A new interpreter, since multiprocessing's would import the parent's main module as well.
+    command = [interpreter or sys.executable, "-P", "-m", module]
+    with (
+        ours,
+        theirs,
+        tempfile.TemporaryFile() as log,
+        running(
+            command, theirs, env=os.environ | lent, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        ) as process,
+    ):
+        yield Child(process, ours, log, max_seconds)
 
 
 def serve(worker: object) -> None:
     """Answers each request with its result or an `Error`, until the parent goes away."""
-    connection = Connection(int(sys.argv[1]))
+    connection = connection_to_parent()
     while True:
         try:
             method, arguments = connection.recv()

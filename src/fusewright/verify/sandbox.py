@@ -1,7 +1,5 @@
 """An oracle in a child process, with caps on time and memory: a model or a made-up input may crash it."""
 
-import os
-import resource
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -14,6 +12,7 @@ from fusewright.errors import Error
 from fusewright.formats.naming import Original
 from fusewright.verify.child import Arguments, ChildEnded, Reply, child_process, serve
 from fusewright.verify.oracle import FrameworkOracle, Oracle, OracleError, import_onnxruntime
+from fusewright.verify.processes import cap_memory
 
 MAX_SECONDS = 600
 MEMORY_SHARE = 0.8
@@ -77,14 +76,7 @@ class Sandbox:
             raise OracleError(str(error)) from None
 
 
-def _cap_memory() -> None:
-    share = int(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * MEMORY_SHARE)
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if soft == resource.RLIM_INFINITY or soft > share:
-        resource.setrlimit(resource.RLIMIT_DATA, (share, hard))
-
-
 if __name__ == "__main__":
-    _cap_memory()
+    cap_memory(MEMORY_SHARE)
     import_onnxruntime()  # While the parent is still busy with its own work.
     serve(_Session())
