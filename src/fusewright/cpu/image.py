@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import numpy.typing as npt
 
+from fusewright.cpu.background import Background
 from fusewright.cpu.kernels.kernel import CACHE_LINE
 from fusewright.ir import dims
 from fusewright.lowering.memory import Buffer
@@ -54,8 +55,9 @@ class Image:
             else:
                 place[:] = constant.data
 
-        with ThreadPoolExecutor(WRITERS) as writers:
-            list(writers.map(write, self._offsets, self._offsets.values()))
+        with closing(Background(WRITERS, "fusewright-weights")) as writers:
+            for written in [writers.submit(write, *place) for place in self._offsets.items()]:
+                written.result()
         return memory
 
 

@@ -1,10 +1,11 @@
 """The kernels of one program. Each distinct one is compiled once, while the next are being generated."""
 
 import hashlib
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Self
 
+from fusewright.cpu.background import Background
 from fusewright.cpu.kernels.attention import attention
 from fusewright.cpu.kernels.contraction import contraction
 from fusewright.cpu.kernels.costs import choose_winograd
@@ -26,7 +27,7 @@ class Library:
     def __init__(self, options: Options) -> None:
         #: The name of each step's kernel, and its arguments.
         self.launches: dict[Any, tuple[str, Launch]] = {}
-        self._options, self._compiler = options, ThreadPoolExecutor(1, "fusewright-llvm")
+        self._options, self._compiler = options, Background(1, "fusewright-llvm")
         self._names: set[str] = set()
         self._pending: list[str] = []
         self._objects: list[Future[bytes]] = []
@@ -35,7 +36,7 @@ class Library:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._compiler.shutdown(cancel_futures=True)
+        self._compiler.close()
 
     def add(self, step: Region | Whole) -> tuple[str, Launch]:
         launch = self._generate(step)

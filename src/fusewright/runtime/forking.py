@@ -8,7 +8,7 @@ import importlib
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 _changed = threading.Condition()
@@ -35,8 +35,10 @@ def delaying_forks() -> Iterator[None]:
 
 @cache
 def _watch_forks() -> None:
-    # The last hook to be registered runs first. That of this module takes a lock which the compiler needs.
-    importlib.import_module("concurrent.futures.thread")
+    # The last hook to be registered runs first. Those of these modules take locks which compiling needs.
+    importlib.import_module("logging")
+    with suppress(RuntimeError):  # It cannot be imported once the main thread has ended.
+        importlib.import_module("concurrent.futures.thread")
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
 
