@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +15,9 @@ from engines import normal
 from passes.cases import model_of
 
 import fusewright as fw
+from fusewright.runtime.abi import LINE, Lane, Pool
 from fusewright.runtime.machine import _cgroup_quotas, available_isas
+from fusewright.runtime.pool import ThreadPool
 from fusewright.verify.compare import output_error
 from fusewright.verify.oracle import Oracle
 
@@ -189,7 +192,10 @@ def test_workers_sleep_when_idle_and_outlive_an_engine():
     x = {"x": normal(1, 3, 128, 128)}
     want = fw.compile(NETWORK, threads=2).run(x)
     gc.collect()
-    time.sleep(0.05)
+    deadline, words = time.monotonic() + 30, ThreadPool._shared._words
+    while not words[Pool.LANES + LINE + Lane.ASLEEP]:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
     np.testing.assert_equal(fw.compile(NETWORK, threads=2).run(x), want)
 
 
@@ -200,13 +206,13 @@ def test_a_signal_handlers_exception_ends_an_endless_run():
     def interrupt(*_):
         raise TimeoutError
 
-    previous = signal.signal(signal.SIGALRM, interrupt)
+    previous = signal.signal(signal.SIGINT, interrupt)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
         with pytest.raises(TimeoutError):
             engine.run({"x": [1, 2], "n": 2**62})
     finally:
-        signal.signal(signal.SIGALRM, previous)
+        signal.signal(signal.SIGINT, previous)
     assert engine.run({"x": [1, 2], "n": 0})["y"].tolist() == [1, 2]
 
 

@@ -266,6 +266,44 @@ def test_ctrl_c_ends_a_compile():
     assert fw.compile(SUMS).run({"x": [1, 2]})["y"] == 4
 
 
+def test_ctrl_c_while_a_worker_starts_leaves_one_on_each_lane(tmp_path):
+    code = """
+        import sys, threading
+        import fusewright as fw
+
+        engine, start = fw.compile(sys.argv[1], threads=3), threading.Thread.start
+
+        def interrupted(thread):
+            threading.Thread.start = start
+            start(thread)
+            raise KeyboardInterrupt
+
+        threading.Thread.start = interrupted
+        try:
+            engine.run({"x": [1, 2]})
+        except KeyboardInterrupt:
+            print(engine.run({"x": [1, 2]})["y"], *(thread.name for thread in threading.enumerate()))
+    """
+    onnx.save(SUMS, path := tmp_path / "m.onnx")
+    assert python(code, path) == "4.0 MainThread fusewright-1 fusewright-2"
+
+
+@pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="this Python starts no thread then")
+def test_a_thread_compiles_after_the_main_one_has_ended(tmp_path):
+    code = """
+        import sys, threading
+        import fusewright as fw
+
+        def serve():
+            threading.main_thread().join()
+            print(fw.compile(sys.argv[1]).run({"x": [1, 2]})["y"])
+
+        threading.Thread(target=serve).start()
+    """
+    onnx.save(SUMS, path := tmp_path / "m.onnx")
+    assert python(code, path) == "4.0"
+
+
 def test_a_fork_while_another_thread_compiles(tmp_path):
     """The first fork meets the compiler's imports, and the others a variant that is being built."""
     onnx.save(model_of("float[2,3] x, int64[1] axes", "y = ReduceSum(x, axes)"), path := tmp_path / "m.onnx")

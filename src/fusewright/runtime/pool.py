@@ -80,13 +80,13 @@ class ThreadPool:
             for number in range(self.threads, threads):
                 lock = self._words[Pool.LANES + number * LINE + Lane.LOCK] = new_lock()
                 acquire(lock, 1)  # Held from the start, so that the worker sleeps by acquiring it.
-                name = f"fusewright-{number}"
+                # Counted first: Ctrl-C may end the wait for its start, and a lane must never get two.
+                self.threads, name = number + 1, f"fusewright-{number}"
                 # At a limit on threads, the others take over the chunks that this one is dealt.
                 with suppress(RuntimeError):
                     threading.Thread(
                         target=serve, args=(self.address, number), name=name, daemon=True
                     ).start()
-                self.threads = number + 1
 
     @classmethod
     def _forget_threads(cls) -> None:
