@@ -1,5 +1,7 @@
 """State that a stream carries between calls."""
 
+import copy
+
 import numpy as np
 import pytest
 from engines import normal
@@ -49,6 +51,18 @@ def test_a_failed_call_leaves_the_state_and_streams_are_independent(decoder):
     np.testing.assert_array_equal(before["past"][:, :, :5], past)
     want = decoder.run({"tokens": [[4]], **before})["y"]
     np.testing.assert_array_equal(first.run({"tokens": [[4]]})["y"], want)
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy])
+def test_a_copy_goes_its_own_way(decoder, copied):
+    first = decoder.stream({"ycache": "past"})
+    first.run({"tokens": [[1]]})
+    second = copied(first)
+    first.run({"tokens": [[2]]})
+    second.run({"tokens": [[3]]})
+    for stream, last in [(first, 2), (second, 3)]:
+        want = decoder.run({"tokens": [[1, last]], "past": np.zeros((1, 2, 0, 4), np.float32)})["ycache"]
+        np.testing.assert_array_equal(stream.state["past"], want)
 
 
 def test_state_of_a_fixed_size_starts_at_zero_and_can_be_set_and_reset():

@@ -75,6 +75,10 @@ class Stream:
     def reset(self) -> None:
         self._state, self._stores = {}, {}
 
+    def __copy__(self) -> "Stream":
+        """Two streams that shared a store would overwrite what each other has appended."""
+        return deepcopy(self)
+
     def _run(
         self,
         executable: Runnable,
