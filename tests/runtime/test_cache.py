@@ -19,12 +19,13 @@ import onnx
 import pytest
 from engines import normal
 from passes.cases import model_of
+from runtime.marks import holds_its_file, linux_only, not_on_windows
 
 import fusewright as fw
 from fusewright import api
 from fusewright.cli import main
 from fusewright.runtime import pages
-from fusewright.runtime.cache import digests, encoding, files
+from fusewright.runtime.cache import digests, encoding, files, origins
 from fusewright.runtime.cache import folder as folders
 from fusewright.runtime.cache.folder import Absent, Folder, Unavailable
 from fusewright.runtime.interface import CacheReport
@@ -175,6 +176,19 @@ def test_a_new_variant_needs_the_file_as_it_was(path):
         engine.stream({"y": "x"}).run(X)
 
 
+def test_an_engine_that_cannot_hold_its_file_needs_it_only_for_a_new_variant(path, monkeypatch):
+    monkeypatch.setattr(origins, "CAN_HOLD_OPEN", False)
+    engine = fw.compile(path)
+    path.unlink()
+    assert weight_of(engine) == 1
+    with pytest.raises(fw.ModelError, match="has changed"):
+        engine.stream({"y": "x"}).run(X)
+    save(path)
+    (stream := engine.stream({"y": "x"})).run(X)
+    assert set(stream.state["x"].flat) == {64}
+
+
+@holds_its_file
 def test_an_engine_outlives_its_file(path):
     stream = fw.compile(path).stream({"y": "x"})
     path.unlink()
@@ -250,6 +264,7 @@ def test_the_size_is_a_setting(path, cache, monkeypatch):
         fw.compile(path)
 
 
+@linux_only
 def test_the_default_folder_is_trusted_only_while_it_is_private(path, tmp_path, monkeypatch):
     monkeypatch.delenv("FUSEWRIGHT_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -274,7 +289,7 @@ def test_a_filled_folder_serves_another_user_elsewhere(path, cache, tmp_path, mo
     assert capsys.readouterr().out.count("for another instruction set") == 2
     assert all(entry.stat().st_mode & 0o44 == 0o44 for entry in cache.iterdir())
     monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(cache.rename(tmp_path / "moved")))
-    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1, raising=False)
 
     def refuse(*_, **__):
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))
@@ -318,6 +333,7 @@ def test_the_entries_used_least_recently_make_room(tmp_path):
     assert sorted(path.stem for path in tmp_path.iterdir()) == ["a", "c", "d", "new", "notes"]
 
 
+@not_on_windows("replaces no open file, which is one more miss")
 def test_readers_see_whole_entries_while_others_write_and_evict(cache):
     folder = Folder(cache, 1_000_000, is_named=True)
 
@@ -333,6 +349,7 @@ def test_readers_see_whole_entries_while_others_write_and_evict(cache):
 
 
 @pytest.mark.parametrize("is_mapped", [True, False])
+@linux_only
 def test_large_arrays_are_mapped_or_read_and_checked_either_way(is_mapped, cache, monkeypatch):
     monkeypatch.setattr(pages, "_has_huge_pages", lambda memory: is_mapped)
     folder, value = Folder(cache, 10**8, is_named=True), [b"before", normal(2_500_001), b"after"]

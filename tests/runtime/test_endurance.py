@@ -10,6 +10,7 @@ import onnx
 import pytest
 from engines import normal
 from passes.cases import model_of
+from runtime.marks import forks
 
 import fusewright as fw
 from benchmarks.soak import soak
@@ -97,6 +98,7 @@ def test_a_short_soak():
     assert result.passes, result
 
 
+@forks
 def test_a_kill_while_the_cache_is_written(tmp_path, cache):
     onnx.save(layer(2), source := tmp_path / "model.onnx")
     for _ in deaths(source, "fw.compile(source)"):
@@ -111,6 +113,7 @@ def test_a_kill_while_the_cache_is_written(tmp_path, cache):
 @pytest.mark.parametrize(
     "work", ["fw.load(source).save({!r})", "fw.optimize(source, output={!r}, verify=False)"]
 )
+@forks
 def test_a_kill_while_an_output_is_written_leaves_the_old_one(work, tmp_path):
     onnx.save(layer(2), source := tmp_path / "model.onnx")
     (folder := tmp_path / "out").mkdir()
@@ -120,6 +123,7 @@ def test_a_kill_while_an_output_is_written_leaves_the_old_one(work, tmp_path):
     assert weight_in(output) == 2
 
 
+@forks
 def test_a_kill_never_pairs_an_old_model_with_new_weights(tmp_path, monkeypatch):
     onnx.save(layer(2), source := tmp_path / "model.onnx")
     monkeypatch.setattr("fusewright.formats.onnx.files.MAX_INLINE_BYTES", 0)

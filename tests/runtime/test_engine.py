@@ -13,6 +13,7 @@ import onnx
 import pytest
 from engines import normal
 from passes.cases import model_of
+from runtime.marks import forks
 
 import fusewright as fw
 from fusewright.runtime.abi import LINE, Lane, Pool
@@ -177,6 +178,7 @@ def test_concurrent_calls_with_changing_shapes(engine):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@forks
 def test_an_engine_works_after_fork(engine):
     x = normal(1, 3, 128, 128)
     want = engine.run({"x": x})

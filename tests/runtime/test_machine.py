@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from engines import RUNNABLE_ISAS, check, normal
 from passes.cases import model_of
+from runtime.marks import linux_only
 
 import fusewright as fw
 from fusewright.cpu.llvm import compile_object
@@ -31,6 +32,7 @@ def test_code_that_calls_outside_itself_is_not_loaded():
         MachineCode([compile_object([text], RUNNABLE_ISAS[0])])
 
 
+@linux_only
 def test_memory_does_without_huge_pages(monkeypatch):
     monkeypatch.setattr(mmap, "MADV_HUGEPAGE", -1)
     assert allocate_pages(HUGE_PAGE).size == HUGE_PAGE

@@ -2,7 +2,6 @@
 
 import gc
 import multiprocessing
-import os
 import pickle
 import shutil
 import signal
@@ -17,9 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from engines import normal
 from passes.cases import model_of
+from runtime.marks import forks, holds_its_file
 
 import fusewright as fw
 from benchmarks.frameworks.recording import Recording
@@ -60,7 +61,7 @@ def zeros(megabytes):
 
 
 def resident():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return psutil.Process().memory_info().rss
 
 
 @pytest.mark.parametrize("form", ["path", "external", "bytes", "proto", "model", "optimized"])
@@ -132,6 +133,7 @@ def test_a_model_too_large_for_one_file_lies_in_a_folder_while_its_engine_lives(
     assert not list(tmp_path.glob("fusewright-*"))
 
 
+@holds_its_file
 def test_a_pickle_is_of_the_model_that_was_compiled(tmp_path):
     onnx.save(LAYER, path := tmp_path / "m.onnx")
     engine = fw.compile(path)
@@ -170,7 +172,7 @@ def test_a_copy_suits_the_machine_that_it_lands_on(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("method", ["spawn", "fork"])
+@pytest.mark.parametrize("method", ["spawn", pytest.param("fork", marks=forks)])
 def test_multiprocessing(method):
     engine = fw.compile(LAYER.SerializeToString(), threads=2)
     want = engine.run(X)
@@ -248,20 +250,20 @@ def test_ctrl_c_ends_a_compile():
     model = model_of("float[1,8,8,8] a0", f"{layers} y = Relu(a400)", w=normal(8, 8, 3, 3))
     interrupted = []
 
-    def interrupt_once_llvm_works(*_):
-        if any(thread.name.startswith("fusewright-llvm") for thread in threading.enumerate()):
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            interrupted.append(time.process_time())
-            raise KeyboardInterrupt
+    def interrupt_once_llvm_works():
+        while not any(thread.name == "fusewright-llvm" for thread in threading.enumerate()):
+            time.sleep(0.01)
+        time.sleep(0.2)
+        interrupted.append(time.process_time())
+        signal.raise_signal(signal.SIGINT)
 
-    previous = signal.signal(signal.SIGALRM, interrupt_once_llvm_works)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background has none.
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.3, 0.3)
+        threading.Thread(target=interrupt_once_llvm_works, daemon=True).start()
         with pytest.raises(KeyboardInterrupt):
             fw.compile(model)
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+        signal.signal(signal.SIGINT, previous)
     assert time.process_time() - interrupted[0] < 2
     assert fw.compile(SUMS).run({"x": [1, 2]})["y"] == 4
 
@@ -304,6 +306,7 @@ def test_a_thread_compiles_after_the_main_one_has_ended(tmp_path):
     assert python(code, path) == "4.0"
 
 
+@forks
 def test_a_fork_while_another_thread_compiles(tmp_path):
     """The first fork meets the compiler's imports, and the others a variant that is being built."""
     onnx.save(model_of("float[2,3] x, int64[1] axes", "y = ReduceSum(x, axes)"), path := tmp_path / "m.onnx")

@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import os
 import re
-import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -15,6 +14,7 @@ from emulation import QEMU
 from engines import RUNNABLE_ISAS, check, normal
 from passes.cases import model_of
 from problems import FAMILIES
+from runtime.marks import linux_only
 
 import fusewright as fw
 from fusewright.cpu import llvm
@@ -26,7 +26,7 @@ from fusewright.runtime.abi import Pool
 from fusewright.runtime.cache import digests
 from fusewright.runtime.loader import MachineCode
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="here the other tests show it")
+pytestmark = linux_only
 
 NEGATION = model_of("float[2] x", "y = Neg(x)").SerializeToString()
 

@@ -3,12 +3,14 @@
 import os
 import stat
 import sys
-import threading
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 #: File systems keep times no more coarsely than this. A file that is younger may change and keep its times.
 SETTLED_NS = 2 * 10**9
+#: On Windows, an open file keeps others from replacing it, and from removing its folder.
+CAN_HOLD_OPEN = sys.platform != "win32"
 
 
 class Stamp(NamedTuple):
@@ -31,27 +33,18 @@ class Stamp(NamedTuple):
 
 
 if sys.platform == "win32":
-    import _winapi
     import ctypes
     import msvcrt
 
     _KERNEL = ctypes.WinDLL("kernel32", use_last_error=True)
-    _SHARE_ALL, _BASIC_INFO = 7, 0
+    _BASIC_INFO = 0
     #: Windows counts in steps of 100 ns from 1601.
     _EPOCH = 116_444_736_000_000_000
-    _position = threading.Lock()
-
-    def open_to_read(path: str | os.PathLike[str]) -> int:
-        """A descriptor that does not keep others from writing, renaming or deleting the file."""
-        handle = _winapi.CreateFile(
-            os.fspath(path), _winapi.GENERIC_READ, _SHARE_ALL, 0, _winapi.OPEN_EXISTING, 0, 0
-        )
-        return msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT)
 
     def read_at(descriptor: int, size: int, offset: int) -> bytes:
-        with _position:
-            os.lseek(descriptor, offset, os.SEEK_SET)
-            return os.read(descriptor, size)
+        """Here no file is held open, so nobody shares the position in it."""
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, size)
 
     def others_can_write(status: os.stat_result) -> bool:
         """Windows tells no owner or mode. It keeps a user's cache folder private by inheritance."""
@@ -60,7 +53,7 @@ if sys.platform == "win32":
     def stamp_of(file: int | str) -> Stamp:
         """Of a descriptor or a path. Here `st_ctime` will not do: it is when the file was made."""
         if isinstance(file, str):
-            with os.fdopen(open_to_read(file), "rb", buffering=0) as opened:
+            with Path(file).open("rb", buffering=0) as opened:
                 return stamp_of(opened.fileno())
         handle, info = ctypes.c_void_p(msvcrt.get_osfhandle(file)), (ctypes.c_int64 * 5)()
         if not _KERNEL.GetFileInformationByHandleEx(handle, _BASIC_INFO, info, ctypes.sizeof(info)):
@@ -71,9 +64,6 @@ if sys.platform == "win32":
 else:
     #: Leaves the position in the file alone, which threads and the children of `fork` share.
     read_at = os.pread
-
-    def open_to_read(path: str | os.PathLike[str]) -> int:
-        return os.open(path, os.O_RDONLY)
 
     def others_can_write(status: os.stat_result) -> bool:
         return status.st_uid != os.geteuid() or bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))

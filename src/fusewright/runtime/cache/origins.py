@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from fusewright.runtime.cache.digests import FileDigests, digest
-from fusewright.runtime.cache.files import open_to_read, read_at
+from fusewright.runtime.cache.files import CAN_HOLD_OPEN, read_at
 from fusewright.runtime.cache.folder import Folder
 
 
@@ -33,26 +33,41 @@ class ModelBytes:
 
 
 class ModelFile:
-    """It is held open, so that an engine outlives a file that is deleted or replaced."""
+    """It is found by name, like its external data."""
 
     def __init__(self, path: Path, digest_of: FileDigests) -> None:
         self.path, self._digest_of = path.absolute(), digest_of
-        self._descriptor = open_to_read(path)
-        weakref.finalize(self, os.close, self._descriptor)
 
     def read(self) -> bytes:
-        return read_at(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+        return self.path.read_bytes()
 
     def digests(self, external_files: Iterable[str]) -> list[str]:
         """That of this file, then those of the others, as they are now."""
-        own = self._digest_of(self._descriptor, self.path)
-        return [own, *map(self._external_digest, external_files)]
+        return [self._own_digest(), *map(self._external_digest, external_files)]
+
+    def _own_digest(self) -> str:
+        return _current_digest(self.path, self._digest_of)
 
     def _external_digest(self, location: str) -> str:
         """A file that is missing or out of bounds has none. The model's reader reports it."""
         home = self.path.parent.resolve()
         path = Path(os.path.normpath(home / location))
         return _current_digest(path, self._digest_of) if path.is_relative_to(home) else ""
+
+
+class HeldModelFile(ModelFile):
+    """It is held open, so that an engine outlives a file that is deleted or replaced."""
+
+    def __init__(self, path: Path, digest_of: FileDigests) -> None:
+        super().__init__(path, digest_of)
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self) -> bytes:
+        return read_at(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+
+    def _own_digest(self) -> str:
+        return self._digest_of(self._descriptor, self.path)
 
 
 class ModelFiles:
@@ -76,12 +91,15 @@ def origin_of(source: object, folder: Folder) -> Origin | None:
     if isinstance(source, bytes | bytearray | memoryview):
         return ModelBytes(bytes(source))
     if isinstance(source, str | os.PathLike) and _is_readable(Path(source)):
-        return ModelFile(Path(source), FileDigests(folder))
+        return (HeldModelFile if CAN_HOLD_OPEN else ModelFile)(Path(source), FileDigests(folder))
     return ModelFiles(source, FileDigests(folder)) if isinstance(source, Stored) and source.files else None
 
 
 def _current_digest(path: Path, digest_of: FileDigests) -> str:
-    return ModelFile(path, digest_of).digests([])[0] if _is_readable(path) else ""
+    if not _is_readable(path):
+        return ""
+    with path.open("rb", buffering=0) as file:
+        return digest_of(file.fileno(), path.absolute())
 
 
 def _is_readable(path: Path) -> bool:
