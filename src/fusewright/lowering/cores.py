@@ -35,14 +35,10 @@ class Memory(Protocol):
         """Like `view`, of a copy if need be."""
 
 
-def is_depthwise(op: Conv, weights: Value) -> bool:
-    return weights.shape[:2] == (op.groups, 1) and op.groups > 1
-
-
 def domain_of(node: Node) -> Shape:
     """The shape of the result, except that the groups of a convolution get an axis of their own."""
     op, shape = node.op.product if isinstance(node.op, IntegerProduct) else node.op, node.output.shape
-    if isinstance(op, Conv) and op.groups > 1 and not is_depthwise(op, node.inputs[1]):
+    if isinstance(op, Conv) and op.groups > 1 and not op.is_depthwise(node.inputs[1]):
         return (*shape[:-1], op.groups, dims.floordiv(shape[-1], op.groups))
     return shape
 
@@ -91,7 +87,7 @@ def _sliding(op: Conv | Pool, operands: Sequence[Value], domain: Shape, memory: 
     bounds = [
         _bound(axis, slide, x.shape[axis], domain[axis], op) for axis, slide in enumerate(op.slides, start=1)
     ]
-    per_channel = isinstance(op, Pool) or is_depthwise(op, operands[1])
+    per_channel = isinstance(op, Pool) or op.is_depthwise(operands[1])
     source = memory.view(x)
     reads_in_place = not per_channel and not any(bounds) and dims.provably_le(x.shape[-1], FEW_CHANNELS)
     if not (source.has_contiguous_rows or reads_in_place):
