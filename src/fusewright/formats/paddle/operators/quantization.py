@@ -10,8 +10,6 @@ from fusewright.errors import UnsupportedError
 from fusewright.formats.paddle.call import Call, Results, reads
 from fusewright.formats.paddle.operators.activations import round_away
 from fusewright.ir import Value, constant
-from fusewright.ir.evaluate import Evaluation
-from fusewright.ir.graph import producers, upstream
 from fusewright.ir.types import F32, value_range
 from fusewright.ops.activations import clip
 from fusewright.ops.arrays import flat
@@ -21,6 +19,7 @@ from fusewright.ops.matmul import MatMul
 from fusewright.ops.movement import along, reshape
 from fusewright.ops.quantization import Dequantize, dequantize, quantize
 from fusewright.ops.reduction import Reduce
+from fusewright.ops.stored import precomputed
 
 _INT8 = np.dtype(np.int8)
 #: A step this much smaller sends exact halves away from zero, and moves nothing else by more than rounding.
@@ -65,7 +64,7 @@ def _precomputed(value: Value, *sources: Value) -> Value:
     """Training leaves weights as floats, to be quantized on every run. Here that happens once."""
     if any(source.array is None for source in sources):
         return value
-    return constant(Evaluation({}).run(upstream(producers([value])), [value])[0])
+    return precomputed(value)
 
 
 def _integers(x: Value) -> Value | None:
