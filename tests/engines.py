@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -156,7 +157,7 @@ def guarded(array, at_end):
     copy = memory.view(array.dtype).reshape(array.shape)
     copy[...] = array
     skipped = address_of(memory) % mmap.PAGESIZE
-    _protect(address_of(memory) - skipped, skipped + array.nbytes, mmap.PROT_READ)
+    _protect(address_of(memory) - skipped, skipped + array.nbytes, is_readable=True)
     return copy
 
 
@@ -166,9 +167,14 @@ def guarded_memory(size, at_end):
     span = -(-size // page) * page
     memory = np.frombuffer(mmap.mmap(-1, span + 2 * page), np.uint8)
     for guard in (0, page + span):
-        _protect(address_of(memory) + guard, page, 0)
+        _protect(address_of(memory) + guard, page, is_readable=False)
     return memory[page + (span - size) * at_end :][:size]
 
 
-def _protect(address, size, access):
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), access) == 0
+def _protect(address, size, is_readable):
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        access, before = 2 if is_readable else 1, ctypes.byref(ctypes.c_uint32())
+        assert not size or ctypes.windll.kernel32.VirtualProtect(*pages, access, before)
+    else:
+        assert ctypes.CDLL(None).mprotect(*pages, mmap.PROT_READ * is_readable) == 0
