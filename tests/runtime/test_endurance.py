@@ -124,6 +124,20 @@ def test_a_kill_while_an_output_is_written_leaves_the_old_one(work, tmp_path):
 
 
 @forks
+def test_a_later_write_removes_the_drafts_that_kills_have_left(tmp_path):
+    onnx.save(layer(2), source := tmp_path / "model.onnx")
+    (tmp_path / ".fusewright-cache").mkdir()
+    list(deaths(source, f"fw.load(source).save({os.fspath(tmp_path / 'out.onnx')!r})"))
+    *old, recent = tmp_path.glob(".fusewright-draft-*")
+    for folder in (*old, tmp_path / ".fusewright-cache"):
+        for path in (folder, *folder.iterdir()):
+            os.utime(path, (0, 0))
+    fw.load(source).save(tmp_path / "out.onnx")
+    assert old
+    assert set(tmp_path.glob(".*")) == {recent, tmp_path / ".fusewright-cache"}
+
+
+@forks
 def test_a_kill_never_pairs_an_old_model_with_new_weights(tmp_path, monkeypatch):
     onnx.save(layer(2), source := tmp_path / "model.onnx")
     monkeypatch.setattr("fusewright.formats.onnx.files.MAX_INLINE_BYTES", 0)

@@ -3,7 +3,10 @@
 import math
 import mmap
 import os
+import shutil
+import sys
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -123,13 +126,19 @@ class TensorReader:
                 raise ValueError(f"its file {location!r} is missing; keep it beside the model")
             with path.open("rb") as file:
                 refuse_stand_in(file.read(STAND_IN_BYTES), f"its file {location!r}")
-                self._files[location] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                if sys.platform == "win32":  # It lets nobody replace or delete a file that is mapped.
+                    self._files[location] = path.read_bytes()
+                else:
+                    self._files[location] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return self._files[location]
 
 
 def _is_packed(dtype: DType) -> bool:
     """Whether several elements share a byte."""
     return dtype.name.removeprefix("u").startswith(("int2", "int4", "float4", "float6"))
+
+
+_DRAFTS = ".fusewright-draft-"
 
 
 @contextmanager
@@ -141,7 +150,8 @@ def staging(path: Path) -> Iterator[Path]:
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it is not a regular file")
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fusewright-") as folder:
+        _remove_abandoned_drafts(path.parent)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFTS) as folder:
             draft = Path(folder, path.name)
             yield draft
             parts = sorted(Path(folder).iterdir(), key=draft.__eq__)
@@ -151,6 +161,14 @@ def staging(path: Path) -> Iterator[Path]:
                 finished.replace(path.with_name(finished.name))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _remove_abandoned_drafts(home: Path) -> None:
+    """Those of killed processes. No work takes so long that its draft lies untouched for a day."""
+    for folder in home.glob(f"{_DRAFTS}*"):
+        with suppress(OSError):
+            if time.time() - max(path.lstat().st_mtime for path in (folder, *folder.iterdir())) > 24 * 3600:
+                shutil.rmtree(folder)
 
 
 def size_on_disk(model: onnx.ModelProto, path: Path) -> int:
