@@ -11,18 +11,10 @@ from fusewright.cuda.kernels.source import Setting
 from fusewright.cuda.stages import Stages, Tensors, allocation, epilogue
 from fusewright.ir import Dim, TensorType, dims
 from fusewright.ir.types import BF16, F16, is_float
+from fusewright.lowering.axes import merge_axes
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import (
-    Apply,
-    Attending,
-    Contraction,
-    Core,
-    Literal,
-    Load,
-    Region,
-    Term,
-    merge_axes,
-)
+from fusewright.lowering.region import Attending, Contraction, Core, Region
+from fusewright.lowering.terms import Apply, Literal, Load, Term
 from fusewright.ops.elementwise import Cast, add, div, mul
 from fusewright.ops.movement import inverse
 

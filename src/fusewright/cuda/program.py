@@ -12,8 +12,9 @@ from fusewright.lowering.estimate import estimator
 from fusewright.lowering.hosts import HostFunction, StandIn
 from fusewright.lowering.lifetimes import slots_of
 from fusewright.lowering.memory import Buffer, View
-from fusewright.lowering.region import Attending, Bound, Checked, Contraction, Region, Taps, Term, Window
+from fusewright.lowering.region import Attending, Bound, Contraction, Region, Taps, Window
 from fusewright.lowering.schedule import Host, Schedule, Whole, describe, flattened, rewritten
+from fusewright.lowering.terms import Checked, Term
 from fusewright.ops.sequential import Accumulate, Scatter
 from fusewright.runtime.interface import CacheReport, Step, TensorSpec
 from fusewright.runtime.precision import PrecisionReport

@@ -10,7 +10,8 @@ from fusewright.cuda.kernels.mapreduce import mapreduce
 from fusewright.cuda.kernels.source import FAULT, Launch, Setting, stored_type
 from fusewright.ir import DType
 from fusewright.lowering.memory import Buffer, View
-from fusewright.lowering.region import Apply, Load, Region, Term
+from fusewright.lowering.region import Region
+from fusewright.lowering.terms import Apply, Load, Term
 from fusewright.ops.elementwise import Cast, add
 
 #: The vector that holds each buffer. What a stage adds lasts until the end of its step.

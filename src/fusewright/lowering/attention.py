@@ -6,7 +6,8 @@ from fusewright.ir import Node, Shape, Value
 from fusewright.ir.graph import producers, upstream
 from fusewright.lowering.cores import Memory
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import Attending, Contraction, Region, Taps, Term
+from fusewright.lowering.region import Attending, Contraction, Region, Taps
+from fusewright.lowering.terms import Term
 from fusewright.ops.transformer import Attention
 
 #: Builds a region over a shape from unattached nodes, given the term of one value that they read.

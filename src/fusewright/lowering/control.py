@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from fusewright.ir import Dim, Expr, Node, Relation, Requirement, Shape, Symbol, Value, dims
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import Region, Size
+from fusewright.lowering.region import Region
 from fusewright.lowering.schedule import Assign, Branch, Check, Reserve, Step, While
+from fusewright.lowering.terms import Size
 from fusewright.ops.control import If, Loop, fails
 from fusewright.ops.sizes import contents
 

@@ -11,21 +11,14 @@ from fusewright.ir import Array, Dim
 from fusewright.ir.evaluate import evaluate_op
 from fusewright.lowering.memory import Buffer, View
 from fusewright.lowering.region import (
-    Apply,
     Attending,
-    Checked,
     Core,
     DequantizingContraction,
-    Index,
     IntegerContraction,
-    Literal,
-    Load,
     Region,
-    Size,
-    Term,
-    Total,
     Window,
 )
+from fusewright.lowering.terms import Apply, Checked, Index, Literal, Load, Size, Term, Total
 from fusewright.ops.elementwise import add
 from fusewright.ops.indexing import checked
 from fusewright.ops.matmul import summable

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from fusewright.ir import Dim, Graph, Node, Relation, Requirement, Symbol, TensorType, Value, dims
 from fusewright.lowering import control
+from fusewright.lowering.building import build_region
 from fusewright.lowering.fusion import FUSIBLE, Fusion, Group
 from fusewright.lowering.memory import Buffer, View
 from fusewright.lowering.placement import choose_homes, parts_of
 from fusewright.lowering.region import Region
 from fusewright.lowering.schedule import Assign, Check, Host, Read, Reserve, Schedule, Step, Stop, Whole
-from fusewright.lowering.terms import build_region
 from fusewright.ops.composite import Kept
 from fusewright.ops.control import Fail, If, Loop
 from fusewright.ops.indexing import Gather, GatherElements

@@ -2,98 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from fusewright.ir import Dim, DType, Shape, dims
+from fusewright.ir import Dim, Shape, dims
 from fusewright.lowering.memory import View
-from fusewright.ops.elementwise import Arithmetic, Elementwise
-
-
-@dataclass(frozen=True, eq=False)
-class Term:
-    dtype: DType
-
-    @property
-    def operands(self) -> Sequence[Term]:
-        return ()
-
-    @property
-    def views(self) -> Sequence[View]:
-        """What the term reads. Each view has the shape of the domain, and so is an index map."""
-        return ()
-
-
-@dataclass(frozen=True, eq=False)
-class Literal(Term):
-    value: Any
-
-
-@dataclass(frozen=True, eq=False)
-class Size(Term):
-    dim: Dim
-
-
-@dataclass(frozen=True, eq=False)
-class Index(Term):
-    """The coordinate along one axis of the domain."""
-
-    axis: int
-
-
-@dataclass(frozen=True, eq=False)
-class Load(Term):
-    view: View
-    #: Terms that move the address further, each with its stride.
-    lookups: tuple[tuple[Term, Dim], ...] = ()
-    #: Where this is false, nothing is read and the value is unspecified.
-    guard: Term | None = None
-
-    @property
-    def operands(self) -> Sequence[Term]:
-        return [*(term for term, _ in self.lookups), *([self.guard] if self.guard else [])]
-
-    @property
-    def views(self) -> Sequence[View]:
-        return (self.view,)
-
-
-@dataclass(frozen=True, eq=False)
-class Checked(Term):
-    """An index that came from data, counted from the start. One out of range fails the run."""
-
-    index: Term
-    extent: Dim
-    #: The node to blame.
-    origin: str
-
-    @property
-    def operands(self) -> Sequence[Term]:
-        return (self.index,)
-
-
-@dataclass(frozen=True, eq=False)
-class Apply(Term):
-    op: Elementwise
-    arguments: tuple[Term, ...]
-
-    @property
-    def operands(self) -> Sequence[Term]:
-        return self.arguments
-
-
-@dataclass(frozen=True, eq=False)
-class Total(Term):
-    """A term combined over the region's reduced axes."""
-
-    combine: Arithmetic
-    term: Term
-
-    @property
-    def operands(self) -> Sequence[Term]:
-        return (self.term,)
+from fusewright.lowering.terms import Index, Load, Term, walk
+from fusewright.ops.elementwise import Arithmetic
 
 
 @dataclass(frozen=True)
@@ -205,14 +122,6 @@ class Attending(Core):
         return (*self.scores.inputs, self.weights)
 
 
-@dataclass(frozen=True)
-class Axis:
-    """Consecutive axes of a domain that can be walked as one, with the strides of the last, `inner`."""
-
-    size: Dim
-    inner: int
-
-
 @dataclass(frozen=True, eq=False)
 class Region:
     #: Has the shape of the domain. A region that reduces may have stride 0 along the reduced axes.
@@ -286,32 +195,3 @@ class Region:
 
 def _reach(view: View) -> Dim:
     return dims.product(size for size, stride in zip(view.shape, view.strides) if stride != 0)
-
-
-def walk(roots: Iterable[Term], seen: set[Term] | None = None) -> Iterator[Term]:
-    """Each term once, after its operands. Fusion bounds the depth."""
-    seen = set() if seen is None else seen
-    for term in roots:
-        if term not in seen:
-            seen.add(term)
-            yield from walk(term.operands, seen)
-            yield term
-
-
-def merge_axes(axes: Iterable[int], views: Sequence[View], apart: Iterable[int] = ()) -> list[Axis]:
-    """Drops the axes of size 1, and joins neighbours that every view steps through evenly."""
-    merged: list[Axis] = []
-    separate = set(apart)
-    for axis in axes:
-        if (size := views[0].shape[axis]) == 1:
-            continue
-        outer = merged[-1].inner if merged else None
-        if (
-            outer is not None
-            and not separate & {outer, axis}
-            and all(view.strides[outer] == view.strides[axis] * size for view in views)
-        ):
-            merged[-1] = Axis(merged[-1].size * size, axis)
-        else:
-            merged.append(Axis(size, axis))
-    return merged

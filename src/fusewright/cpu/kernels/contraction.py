@@ -38,7 +38,8 @@ from fusewright.cpu.lang.function import unravel
 from fusewright.cpu.lang.memory import register_type
 from fusewright.ir import Dim, dims
 from fusewright.ir.types import U8
-from fusewright.lowering.region import Contraction, DequantizingContraction, Region, merge_axes
+from fusewright.lowering.axes import merge_axes
+from fusewright.lowering.region import Contraction, DequantizingContraction, Region
 
 #: Up to this many rows, each unpacks compact weights for itself.
 FEW_ROWS = 2

@@ -10,7 +10,9 @@ from fusewright.cpu.kernels.terms import Point, Terms
 from fusewright.cpu.lang import minimum, select
 from fusewright.cpu.lang.memory import register_type
 from fusewright.ir import Dim, dims
-from fusewright.lowering.region import Axis, Index, Load, Region, Term, Total, merge_axes, walk
+from fusewright.lowering.axes import Axis, merge_axes
+from fusewright.lowering.region import Region
+from fusewright.lowering.terms import Index, Load, Term, Total, walk
 from fusewright.ops.reduction import identity
 
 #: The elements of a long axis that make one unit of work.

@@ -7,7 +7,8 @@ from fusewright.cpu.kernels.kernel import Kernel
 from fusewright.cpu.kernels.terms import Operand
 from fusewright.cpu.lang import Int, Pointer, Val, minimum
 from fusewright.ir.types import I64
-from fusewright.lowering.region import Axis, Taps
+from fusewright.lowering.axes import Axis
+from fusewright.lowering.region import Taps
 
 #: Bounds the table on the stack.
 MAX_BLOCK_ROWS = 288

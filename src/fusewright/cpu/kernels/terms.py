@@ -16,7 +16,8 @@ from fusewright.cpu.lang.values import interleaved
 from fusewright.ir import Dim, Op
 from fusewright.ir.types import BOOL, I64
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import Apply, Checked, Index, Literal, Load, Region, Size, Term, walk
+from fusewright.lowering.region import Region
+from fusewright.lowering.terms import Apply, Checked, Index, Literal, Load, Size, Term, walk
 from fusewright.ops.elementwise import add, exp, mul
 
 

@@ -6,7 +6,9 @@ from fusewright.cpu.lang import minimum
 from fusewright.cpu.lang.memory import register_type
 from fusewright.cpu.lang.values import transposed
 from fusewright.ir import dims
-from fusewright.lowering.region import Axis, Load, Region, merge_axes
+from fusewright.lowering.axes import Axis, merge_axes
+from fusewright.lowering.region import Region
+from fusewright.lowering.terms import Load
 
 #: Positions along the output's rows in one unit of work: whole cache lines of each of several rows.
 STRETCH = 64

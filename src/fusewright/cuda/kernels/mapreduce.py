@@ -17,8 +17,10 @@ from fusewright.cuda.kernels.tiles import (
 )
 from fusewright.ir import DType
 from fusewright.ir.types import F32, F64, working_type
+from fusewright.lowering.axes import merge_axes
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import Region, Term, Total, merge_axes
+from fusewright.lowering.region import Region
+from fusewright.lowering.terms import Term, Total
 from fusewright.ops.elementwise import add
 from fusewright.ops.reduction import identity
 

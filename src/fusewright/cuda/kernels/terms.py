@@ -8,7 +8,8 @@ from fusewright.cuda.kernels.source import Kernel, spelled
 from fusewright.cuda.kernels.tiles import Place, Tile, every, load, scaled, store
 from fusewright.ir import Dim, DType
 from fusewright.ir.types import is_float, working_type
-from fusewright.lowering.region import Apply, Checked, Index, Literal, Load, Region, Size, Term
+from fusewright.lowering.region import Region
+from fusewright.lowering.terms import Apply, Checked, Index, Literal, Load, Size, Term
 from fusewright.ops import elementwise as ew
 
 _JUMPS = (ew.floor, ew.ceil, ew.round_even, ew.rem, ew.equal, ew.less, ew.less_equal)

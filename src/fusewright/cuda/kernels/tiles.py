@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fusewright.cuda.kernels.source import Kernel, spelled, stored_type
 from fusewright.ir import Dim, Shape, dims
 from fusewright.ir.types import BOOL
+from fusewright.lowering.axes import merge_axes
 from fusewright.lowering.memory import View
-from fusewright.lowering.region import merge_axes
 
 ROWS, COLUMNS = "[:, None]", "[None, :]"
 
