@@ -18,8 +18,7 @@ from fusewright.lowering.estimate import estimator
 from fusewright.lowering.hosts import StandIn
 from fusewright.lowering.lifetimes import slots_of
 from fusewright.lowering.lower import lower, supports
-from fusewright.lowering.region import Region
-from fusewright.lowering.schedule import Host, Schedule, Whole, describe, flattened, rewritten
+from fusewright.lowering.schedule import Host, Schedule, describe, rewritten, timed_steps
 from fusewright.lowering.wiring import wired
 from fusewright.progress import shown
 from fusewright.runtime.program import Program
@@ -42,12 +41,12 @@ def compile_graph(
     options = Options(isa, estimator(graph), exact_places)
     steps = []
     with Library(options) as library:
-        for step in shown(list(flattened(schedule.steps)), "Generating kernels"):
-            if isinstance(step, Region | Whole):
+        for step in shown(timed_steps(schedule), "Generating kernels"):
+            if isinstance(step, Host):
+                steps.append(describe(step, "host", ""))
+            else:
                 name, launch = library.add(step)
                 steps.append(describe(step, launch.kind, name))
-            elif isinstance(step, Host):
-                steps.append(describe(step, "host", ""))
         library.flush()
         entry = Entry(schedule, library.launches, slots_of(schedule, options.estimate), isa, stand_in)
         image, weights = entry.image, entry.image.weights()

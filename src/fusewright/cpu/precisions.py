@@ -9,12 +9,13 @@ import numpy as np
 from fusewright.cpu.kernels.costs import choose_winograd, cycles
 from fusewright.cpu.kernels.kernel import Options
 from fusewright.cpu.kernels.narrowing import RoundedContraction, Rounding
-from fusewright.cpu.kernels.weights import is_packable, weights_in_order
+from fusewright.cpu.kernels.weights import weights_in_order
 from fusewright.ir import Symbol, TensorType, dims
 from fusewright.ir.types import F32, I64
 from fusewright.lowering.memory import View
 from fusewright.lowering.region import Contraction, Region
 from fusewright.lowering.schedule import Branch, Read, Schedule, Step, flattened, rewritten
+from fusewright.lowering.weights import is_packable
 from fusewright.ops.quantized_products import MAX_BYTE_DEPTH
 
 #: By the name of the layer.
@@ -84,6 +85,4 @@ def switchable(schedule: Schedule, choices: Sequence[Choice]) -> Schedule:
 
 def _rounded(region: Step, rounding: Rounding) -> Region:
     assert isinstance(region, Region)
-    core = region.core
-    narrow = RoundedContraction(**vars(core), rounding=rounding)
-    return region.with_terms(lambda term: narrow if term is core else term)
+    return region.with_core(RoundedContraction(**vars(region.core), rounding=rounding))

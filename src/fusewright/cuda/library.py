@@ -160,7 +160,7 @@ def _convolution(region: Region, core: Contraction, setting: Setting) -> Callabl
     )
     filters = View(
         weights.buffer,
-        (groups * domain[-1], *(taps.count for taps in core.taps)),
+        (groups * domain[-1], *core.counts),
         (weights.strides[-1], *(taps.weight_stride for taps in core.taps)),
         weights.offset,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fusewright.cuda.kernels.sequential import SCANS, origin_of
+from fusewright.cuda.kernels.sequential import SCANS
 from fusewright.cuda.weights import WeightLayout
 from fusewright.ir import Expr, Graph, Node, Symbol, Value
 from fusewright.ir.types import BOOL
@@ -13,8 +13,9 @@ from fusewright.lowering.hosts import HostFunction, StandIn
 from fusewright.lowering.lifetimes import slots_of
 from fusewright.lowering.memory import Buffer, View
 from fusewright.lowering.region import Attending, Bound, Contraction, Region, Taps, Window
-from fusewright.lowering.schedule import Host, Schedule, Whole, describe, flattened, rewritten
+from fusewright.lowering.schedule import Host, Schedule, Whole, describe, rewritten, timed_steps
 from fusewright.lowering.terms import Checked, Term
+from fusewright.lowering.wiring import wired
 from fusewright.ops.sequential import Accumulate, Scatter
 from fusewright.runtime.interface import CacheReport, Step, TensorSpec
 from fusewright.runtime.precision import PrecisionReport
@@ -60,7 +61,7 @@ def compile_graph(graph: Graph, isa: str, stand_in: StandIn) -> CudaProgram:
     """Kernels are generated later, for the sizes of a run."""
     schedule = lower.lower(graph, supports)
     schedule = replace(schedule, steps=rewritten(schedule.steps, WeightLayout()))
-    timed = [step for step in flattened(schedule.steps) if isinstance(step, Region | Whole | Host)]
+    timed = timed_steps(schedule)
     origins = dict.fromkeys(origin for step in timed for origin in _index_readers(step))
     slots = slots_of(schedule, estimator(graph))
     return CudaProgram(
@@ -68,7 +69,7 @@ def compile_graph(graph: Graph, isa: str, stand_in: StandIn) -> CudaProgram:
         schedule=schedule,
         slots=slots,
         inputs=[_port(name, place, slots) for name, place in schedule.inputs.items()],
-        described={step: describe(step, _kind(step), "") for step in timed},
+        described=dict(zip(timed, wired([describe(step, _kind(step), "") for step in timed], schedule))),
         symbols={step: tuple(set(_symbols(step, set()))) for step in timed if not isinstance(step, Host)},
         hosts={step: HostFunction(step.node, stand_in) for step in timed if isinstance(step, Host)},
         fault_codes={origin: code for code, origin in enumerate(origins, start=1)},
@@ -91,7 +92,7 @@ def _kind(step: Region | Whole | Host) -> str:
 def _index_readers(step: Region | Whole | Host) -> list[str]:
     if isinstance(step, Region):
         return [term.origin for term in step.terms if isinstance(term, Checked)]
-    return [origin_of(step)] if isinstance(step, Whole) and isinstance(step.op, Scatter) else []
+    return [step.origin] if isinstance(step, Whole) and isinstance(step.op, Scatter) else []
 
 
 def _symbols(part: object, seen: set[int]) -> Iterator[Symbol]:

@@ -41,4 +41,4 @@ def epilogue(region: Region, parts: Sequence[View], setting: Setting) -> Launch:
     loads: list[Term] = [Load(dtype, part) for part in parts]
     total = reduce(lambda a, b: Apply(dtype, add, (a, b)), loads)
     stored = total if dtype == core.dtype else Apply(core.dtype, Cast(core.dtype), (total,))
-    return mapreduce(region.with_terms(lambda term: stored if term is core else term), setting)
+    return mapreduce(region.with_core(stored), setting)

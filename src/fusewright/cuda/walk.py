@@ -28,6 +28,7 @@ from fusewright.lowering.schedule import (
     Whole,
     buffers_of,
 )
+from fusewright.lowering.terms import out_of_range
 
 #: A loop whose end the sizes tell is unrolled into graphs of up to this many steps.
 MAX_QUEUED = 1024
@@ -159,4 +160,4 @@ def check_faults(program: CudaProgram, memory: Memory) -> None:
     """Waits for the device, if the program has indices that come from data."""
     if program.fault_codes and (code := int(memory.read(FAULT, ()))):
         origin = list(program.fault_codes)[code - 1]
-        raise Refused(f"{origin} was given an index that is out of range")
+        raise Refused(out_of_range(origin))

@@ -74,6 +74,11 @@ class View:
         return not self.shape or self.shape[-1] == 1 or self.strides[-1] == 1
 
     @property
+    def reach(self) -> Dim:
+        """How many elements it covers, not counting those that it repeats."""
+        return dims.product(size for size, stride in zip(self.shape, self.strides) if stride != 0)
+
+    @property
     def symbols(self) -> frozenset[Symbol]:
         return frozenset().union(
             *map(dims.symbols_of, (self.buffer.size, self.offset, *self.shape, *self.strides))

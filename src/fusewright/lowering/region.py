@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from fusewright.ir import Dim, Shape, dims
 from fusewright.lowering.memory import View
-from fusewright.lowering.terms import Index, Load, Term, walk
-from fusewright.ops.elementwise import Arithmetic
+from fusewright.lowering.terms import Apply, Index, Load, Term, Total, walk
+from fusewright.ops.elementwise import Arithmetic, Elementwise, add, mul
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,12 @@ class Core(Term):
         return (self.data, self.weights) if self.weights else (self.data,)
 
     @property
+    def counts(self) -> Shape:
+        return tuple(taps.count for taps in self.taps)
+
+    @property
     def depth(self) -> Dim:
-        return dims.product(taps.count for taps in self.taps)
+        return dims.product(self.counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +156,10 @@ class Region:
         return next((term for term in self.terms if isinstance(term, Core)), None)
 
     @property
+    def totals(self) -> list[Total]:
+        return [term for term in self.terms if isinstance(term, Total)]
+
+    @property
     def inputs(self) -> list[View]:
         return [view for term in self.terms for view in term.views]
 
@@ -165,11 +174,11 @@ class Region:
     @property
     def traffic(self) -> Dim:
         """About how many bytes are read and written, counting each once."""
-        counts = [(view, _reach(view)) for view in self.epilogue_views]
+        counts = [(view, view.reach) for view in self.epilogue_views]
         if core := self.core:
             channels = core.taps[-1].count if isinstance(core, Contraction) else 1
-            counts.append((core.data, _reach(core.data) * channels))
-            counts += [(core.weights, _reach(core.weights) * core.depth)] if core.weights else []
+            counts.append((core.data, core.data.reach * channels))
+            counts += [(core.weights, core.weights.reach * core.depth)] if core.weights else []
         return sum(count * view.buffer.dtype.itemsize for view, count in counts)
 
     @property
@@ -180,18 +189,33 @@ class Region:
         own = dims.product(self.domain) * core.depth * (2 if core.weights else 1)
         return own + core.scores.flops if isinstance(core, Attending) else own
 
-    def with_terms(self, change: Callable[[Term], Term]) -> Region:
-        """`change` is given each term once its operands have been changed."""
-        new: dict[Any, Any] = {}
+    def is_sole_use(self, term: Term, op: Elementwise) -> bool:
+        """Whether the term applies `op`, and only one other reads it."""
+        return isinstance(term, Apply) and term.op == op and self._uses[term] == 1
+
+    def multiply_add(self, term: Apply) -> tuple[Term, ...] | None:
+        """The two factors and the addend, if the term may be computed with one rounding.
+
+        A product with other uses must round the same way in all of them.
+        """
+        if term.op == add:
+            for product, addend in (term.arguments, term.arguments[::-1]):
+                if self.is_sole_use(product, mul):
+                    return *product.operands, addend
+        return None
+
+    def with_core(self, core: Term) -> Region:
+        """The same epilogue, of another term."""
+        new: dict[Any, Term] = {self.core: core}
 
         def renewed(part: Any) -> Any:
             return tuple(map(renewed, part)) if isinstance(part, tuple) else new.get(part, part)
 
         for term in self.terms:
-            fields = {name: renewed(part) for name, part in vars(term).items()}
-            new[term] = change(replace(term, **fields) if term.operands else term)
+            if any(operand in new for operand in term.operands):
+                new[term] = replace(term, **{name: renewed(part) for name, part in vars(term).items()})
         return replace(self, result=new[self.result])
 
-
-def _reach(view: View) -> Dim:
-    return dims.product(size for size, stride in zip(view.shape, view.strides) if stride != 0)
+    @cached_property
+    def _uses(self) -> Counter[Term]:
+        return Counter(operand for term in self.terms for operand in term.operands)

@@ -56,6 +56,11 @@ class Whole:
     output: View
     name: str
 
+    @property
+    def origin(self) -> str:
+        """The node to blame for an index out of range."""
+        return f"node {self.name!r} ({self.op.name})"
+
 
 @dataclass(frozen=True, eq=False)
 class Host:
@@ -92,6 +97,11 @@ class Schedule:
     inputs: Mapping[str, View | Value]
     outputs: Mapping[str, View | Value]
     steps: Sequence[Step]
+
+
+def timed_steps(schedule: Schedule) -> list[Region | Whole | Host]:
+    """The kernels and the host steps, which are all that users are shown."""
+    return [step for step in flattened(schedule.steps) if isinstance(step, Region | Whole | Host)]
 
 
 def blocks_of(step: Step) -> Sequence[Sequence[Step]]:

@@ -95,6 +95,10 @@ class Total(Term):
         return (self.term,)
 
 
+def out_of_range(origin: str) -> str:
+    return f"{origin} was given an index that is out of range"
+
+
 def walk(roots: Iterable[Term], seen: set[Term] | None = None) -> Iterator[Term]:
     """Each term once, after its operands. Fusion bounds the depth."""
     seen = set() if seen is None else seen

@@ -7,20 +7,19 @@ from dataclasses import replace
 from fusewright.ir import Value
 from fusewright.lowering.memory import Buffer, View
 from fusewright.lowering.region import Region
-from fusewright.lowering.schedule import Host, Schedule, Whole, flattened
+from fusewright.lowering.schedule import Host, Schedule, timed_steps
 from fusewright.runtime.interface import Step
 
 
 def wired(described: Sequence[Step], schedule: Schedule) -> list[Step]:
-    """`described` has the schedule's kernels and host steps. Each reads all that has written its buffers."""
-    steps = [step for step in flattened(schedule.steps) if isinstance(step, Region | Whole | Host)]
+    """`described` has the schedule's `timed_steps`. Each reads all that has written its buffers."""
     inputs, outputs = (
         {_storage(place): name for name, place in ports.items()}
         for ports in (schedule.inputs, schedule.outputs)
     )
     writers: dict[Buffer | Value, list[int]] = defaultdict(list)
     result = []
-    for number, (step, description) in enumerate(zip(steps, described, strict=True)):
+    for number, (step, description) in enumerate(zip(timed_steps(schedule), described, strict=True)):
         read = dict.fromkeys(map(_storage, step.inputs if isinstance(step, Region) else step.operands))
         written = list(map(_storage, step.results if isinstance(step, Host) else [step.output]))
         result.append(

@@ -56,9 +56,8 @@ def attention(region: Region, options: Options) -> Launch:
             (singles if few else panels).run(dict(enumerate(place)), unit * unit_size, last)
     shared.epilogue.report_faults()
     shared.adjustments.report_faults()
-    flops = 2 * dims.product(batch) * queries * shared.core.depth * (shared.core.product.depth + width)
-    cycles = dims.floordiv(flops, FMA_RATE * shared.lanes.count)
-    return k.launch("attention", dims.product(batch) * units * dims.minimum(width, 1), cycles, flops)
+    cycles = dims.floordiv(region.flops, FMA_RATE * shared.lanes.count)
+    return k.launch("attention", dims.product(batch) * units * dims.minimum(width, 1), cycles, region.flops)
 
 
 class _Attention:

@@ -31,7 +31,7 @@ from fusewright.cpu.kernels.panels import (
 from fusewright.cpu.kernels.rows import Rows
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
 from fusewright.cpu.kernels.tile import FMA_LATENCY, FMA_RATE, MAX_UNROLLED, Prefetcher, Tile, TileShape
-from fusewright.cpu.kernels.weights import batch_axes, merged_loops
+from fusewright.cpu.kernels.weights import merged_loops
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, minimum
 from fusewright.cpu.lang.dot import sum_type, word_type
 from fusewright.cpu.lang.function import unravel
@@ -40,6 +40,7 @@ from fusewright.ir import Dim, dims
 from fusewright.ir.types import U8
 from fusewright.lowering.axes import merge_axes
 from fusewright.lowering.region import Contraction, DequantizingContraction, Region
+from fusewright.lowering.weights import batch_axes
 
 #: Up to this many rows, each unpacks compact weights for itself.
 FEW_ROWS = 2
@@ -115,8 +116,9 @@ class _Contraction:
             with k.loop(group * group_size, end, runs=True) as panel:
                 self._panel([*place, panel], *block)
         self.terms.report_faults()
-        flops = 2 * dims.product(self.region.domain) * self.core.depth
-        return k.launch("contraction", dims.product(sizes), self._cycles(dims.product(batches)), flops)
+        return k.launch(
+            "contraction", dims.product(sizes), self._cycles(dims.product(batches)), self.region.flops
+        )
 
     def _cycles(self, batches: Dim) -> Dim:
         """Reading a weight that is used only once costs about as much as four multiply-adds.

@@ -11,11 +11,12 @@ from fusewright.cpu.kernels.kernel import Options
 from fusewright.cpu.kernels.narrowing import RoundedContraction, dot_for
 from fusewright.cpu.kernels.tile import product_cycles
 from fusewright.cpu.kernels.toom_cook import SPANS, Filtering
-from fusewright.cpu.kernels.weights import batch_axes, is_packable, merged_loops
+from fusewright.cpu.kernels.weights import merged_loops
 from fusewright.ir import Dim, dims
 from fusewright.ir.types import F32, I32
 from fusewright.lowering.memory import View
 from fusewright.lowering.region import Contraction, IntegerContraction, Region, Taps
+from fusewright.lowering.weights import batch_axes, column_axis, is_packable, summed_axes, weights_along
 
 #: In two dimensions, the rounding errors of longer transforms multiply to more than single precision allows.
 MAX_POINTS = 36
@@ -133,6 +134,4 @@ def _may_overflow(core: IntegerContraction) -> bool:
 
 def kernel_view(core: Contraction) -> View:
     """The weights as `[*window, channel, column]`."""
-    shape = (*(taps.count for taps in core.taps), core.weights.shape[-1])
-    strides = (*(taps.weight_stride for taps in core.taps), core.weights.strides[-1])
-    return View(core.weights.buffer, shape, strides, core.weights.offset)
+    return weights_along(core, [*summed_axes(core), column_axis(core)])

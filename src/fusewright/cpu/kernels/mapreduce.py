@@ -31,7 +31,7 @@ class _MapReduce:
     def __init__(self, region: Region, options: Options) -> None:
         self.region, self.k = region, Kernel(options)
         self.terms = Terms(self.k, region)
-        self.totals = [term for term in region.terms if isinstance(term, Total)]
+        self.totals = region.totals
         views, apart = region.epilogue_views, region.indexed_axes
         self.kept = merge_axes(
             (a for a in range(len(region.domain)) if a not in region.reduced), views, apart

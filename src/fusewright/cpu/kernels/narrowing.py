@@ -8,12 +8,12 @@ import numpy as np
 
 from fusewright.cpu.isa import Dot, Isa
 from fusewright.cpu.kernels.kernel import Kernel
-from fusewright.cpu.kernels.weights import batch_axes
 from fusewright.cpu.lang import Val, fma, maximum, minimum
 from fusewright.cpu.lang.dot import as_bfloat
 from fusewright.ir import Array, DType, dims
 from fusewright.ir.types import BF16, F32, I8, I16, I32, value_range
 from fusewright.lowering.region import Contraction, IntegerContraction
+from fusewright.lowering.weights import batch_axes
 from fusewright.ops.quantization import ROUNDER
 
 I16_MAX = 32767

@@ -14,13 +14,14 @@ from fusewright.cpu.kernels.kernel import Kernel, Vectors
 from fusewright.cpu.kernels.narrowing import I16_MAX, Narrowing
 from fusewright.cpu.kernels.packing import in_words, pack_panels, vector_columns
 from fusewright.cpu.kernels.terms import Operand
-from fusewright.cpu.kernels.weights import batch_axes, is_packable, weights_in_order
+from fusewright.cpu.kernels.weights import weights_in_order
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, minimum
 from fusewright.cpu.lang.dot import load_words
 from fusewright.ir import Array, Dim, dims
 from fusewright.ir.types import F32, I8, I16, I32, U8
 from fusewright.lowering.memory import View
 from fusewright.lowering.region import Contraction, DequantizingContraction
+from fusewright.lowering.weights import batch_axes, is_packable
 
 #: The coordinates along the batch axes, then the number of the panel.
 Place = Sequence[Int]

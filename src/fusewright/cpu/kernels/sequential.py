@@ -11,6 +11,7 @@ from fusewright.cpu.lang.memory import register_type
 from fusewright.ir import dims
 from fusewright.ir.types import I64
 from fusewright.lowering.schedule import Whole
+from fusewright.lowering.terms import out_of_range
 from fusewright.ops.random import GOLDEN_GAMMA, MIX, U64, RandomKey
 from fusewright.ops.reduction import identity
 from fusewright.ops.sequential import Accumulate, ArgSort, Scatter
@@ -43,7 +44,7 @@ def whole(step: Whole, options: Options) -> Launch:
                 _merge_sort(k, op, length, k.scratch(I64, 2 * shape[op.axis]), *lines)
             case Scatter():
                 extent = k.argument(step.output.shape[op.axis])
-                _scatter(k, op, length, extent, lines, f"node {step.name!r} (Scatter)")
+                _scatter(k, op, length, extent, lines, step.origin)
     cycles = dims.product(shape) * (100 if isinstance(op, ArgSort) else 3)
     return k.launch("indexing", dims.product(shape[axis] for axis in others), cycles)
 
@@ -65,7 +66,7 @@ def _scatter(k: Kernel, op: Scatter, length: Val, extent: Val, lines: Sequence[L
     with k.loop(0, length) as position:
         index = indices(position).load().astype(I64)
         index = select(index < 0, index + extent, index)
-        k.fail_if(~index.within(extent), f"{origin} was given an index that is out of range")
+        k.fail_if(~index.within(extent), out_of_range(origin))
         with k.when(index.within(extent)):
             update = updates(position).load()
             if op.combine:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -13,12 +12,12 @@ from fusewright.cpu.kernels.kernel import Kernel
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, fma, select, transcendental
 from fusewright.cpu.lang.memory import SCALAR, register_type, rounded
 from fusewright.cpu.lang.values import interleaved
-from fusewright.ir import Dim, Op
+from fusewright.ir import Dim
 from fusewright.ir.types import BOOL, I64
 from fusewright.lowering.memory import View
 from fusewright.lowering.region import Region
-from fusewright.lowering.terms import Apply, Checked, Index, Literal, Load, Size, Term, walk
-from fusewright.ops.elementwise import add, exp, mul
+from fusewright.lowering.terms import Apply, Checked, Index, Literal, Load, Size, Term, out_of_range, walk
+from fusewright.ops.elementwise import add, exp
 
 
 @dataclass(frozen=True)
@@ -66,13 +65,12 @@ class Terms:
         self._k, self._region = k, region
         self._operands = {term: Operand(k, term.view) for term in region.terms if isinstance(term, Load)}
         self._uniform: dict[object, Any] = {}
-        self._uses = Counter(operand for term in region.terms for operand in term.operands)
         self._added_to_one = {
             power
             for term in region.terms
             if isinstance(term, Apply) and term.op == add
             for power, one in (term.arguments, term.arguments[::-1])
-            if isinstance(one, Literal) and one.value == 1 and self._is_sole_use(power, exp)
+            if isinstance(one, Literal) and one.value == 1 and region.is_sole_use(power, exp)
         }
         self._faults = {
             term: k.variable(k.constant(False, BOOL)) for term in region.terms if isinstance(term, Checked)
@@ -120,7 +118,7 @@ class Terms:
 
     def report_faults(self) -> None:
         for term, flag in self._faults.items():
-            self._k.fail_if(flag.value, f"{term.origin} was given an index that is out of range")
+            self._k.fail_if(flag.value, out_of_range(term.origin))
 
     def value(self, term: Term, point: Point) -> Val:
         if term not in point.values:
@@ -146,20 +144,14 @@ class Terms:
             case Checked():
                 return self._checked(term, point)
         assert isinstance(term, Apply)
-        if term.op == add and term.dtype == register_type(term.dtype):
-            # A product with other uses must round the same way in all of them.
-            for product, addend in (term.arguments, term.arguments[::-1]):
-                if self._is_sole_use(product, mul):
-                    return fma(*(self.value(operand, point) for operand in (*product.operands, addend)))
+        if term.dtype == register_type(term.dtype) and (operands := self._region.multiply_add(term)):
+            return fma(*(self.value(operand, point) for operand in operands))
         return self._apply(term, *(self.value(argument, point) for argument in term.arguments))
 
     def _apply(self, term: Apply, *operands: Val) -> Val:
         if term in self._added_to_one:
             return transcendental.normal_exp(*operands)
         return scalars.apply(self._k, term.op, term.arguments[0].dtype, *operands)
-
-    def _is_sole_use(self, term: Term, op: Op) -> bool:
-        return isinstance(term, Apply) and term.op == op and self._uses[term] == 1
 
     def _size(self, key: object, dim: Dim) -> Any:
         if key not in self._uniform:

@@ -14,11 +14,12 @@ from fusewright.cpu.kernels.kernel import Kernel, Launch, Options, Vectors, even
 from fusewright.cpu.kernels.packing import pack_panels
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
 from fusewright.cpu.kernels.tile import FMA_RATE, MAX_UNROLLED, Tile, TileShape
-from fusewright.cpu.kernels.weights import is_packable, weights_in_order
+from fusewright.cpu.kernels.weights import weights_in_order
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, fma, maximum, minimum
 from fusewright.cpu.lang.memory import register_type
 from fusewright.ir import dims
 from fusewright.lowering.region import Region, Taps, Window
+from fusewright.lowering.weights import is_packable
 from fusewright.ops.reduction import identity
 
 #: Positions in a unit: enough independent sums to keep the multiply-add units busy.
@@ -69,10 +70,8 @@ class _Window:
         self.terms.report_faults()
         vectors = dims.product(self.region.domain[:-1]) * self.channels.count
         cycles = dims.floordiv(vectors * (self.core.depth + self.terms.cost + 2), FMA_RATE)
-        flops = self.region.flops
-        return k.launch(
-            "window", dims.product(outer) * pieces * dims.minimum(self.channels.count, 1), cycles, flops
-        )
+        units = dims.product(outer) * pieces * dims.minimum(self.channels.count, 1)
+        return k.launch("window", units, cycles, self.region.flops)
 
     def _positions(self, place: Sequence[Int], first: Int, count: int) -> None:
         k, coordinates = self.k, dict(enumerate(place))

@@ -150,8 +150,8 @@ class _Winograd:
             k.repeat_exactly_if(self.poison.value.differs(0).any())
         self.terms.report_faults()
         products = self.patch_count * self.points * self.steps * self.columns.count
-        flops = 2 * dims.product(self.region.domain) * self.core.depth
-        return k.launch("winograd", blocks * self.groups, dims.floordiv(products, FMA_RATE) * 2, flops)
+        cycles = dims.floordiv(products, FMA_RATE) * 2
+        return k.launch("winograd", blocks * self.groups, cycles, self.region.flops)
 
     def _patches(self, first: Int, last: Int) -> Iterator[tuple[Any, Any, list[Any]]]:
         """Each patch's place in the block, its image, and its first position along each direction."""

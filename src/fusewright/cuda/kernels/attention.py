@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fusewright.cuda.kernels.contraction import DOT_TYPES, LEAST_DOT, Tiling, multiply_add, split_axes
 from fusewright.cuda.kernels.source import Kernel, Launch, Setting, spelled
-from fusewright.cuda.kernels.taps import counts_of, load_data, load_weights
+from fusewright.cuda.kernels.taps import load_data, load_weights
 from fusewright.cuda.kernels.terms import Terms
 from fusewright.cuda.kernels.tiles import COLUMNS, ROWS, Side, Tile, covering, extent, tiled
 from fusewright.ir.types import F32, working_type
@@ -61,7 +61,7 @@ def attention(region: Region, core: Attending, tiling: Tiling, setting: Setting)
         # While every key so far is hidden, subtracting the largest score would give NaN.
         shift = k.variable(f"tl.where({raised} == {hidden}, 0.0, {raised})")
         powers, decay = k.variable(f"tl.exp({scores} - {shift})"), k.variable(f"tl.exp({largest} - {shift})")
-        taps = Tile((Side.block(k, counts_of(core), [0], start, tiling.depth, ROWS),))
+        taps = Tile((Side.block(k, core.counts, [0], start, tiling.depth, ROWS),))
         values = load_weights(k, core, Tile((outer, columns)), taps)
         narrowed = k.variable(f"{powers}.to({spelled(core.dtype)})")
         k.line(f"{total} = {multiply_add(k, core.dtype, narrowed, values, f'{total} * {decay}', tiling)}")
@@ -102,4 +102,4 @@ class _Product:
         return total
 
     def _features(self, start: str, along: str) -> Tile:
-        return Tile((Side.block(self._k, counts_of(self._core), [0], start, self._tiling.depth, along),))
+        return Tile((Side.block(self._k, self._core.counts, [0], start, self._tiling.depth, along),))

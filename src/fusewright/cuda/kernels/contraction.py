@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from fusewright.cuda.kernels.quantized import dequantized, over_stored_weights
 from fusewright.cuda.kernels.source import Kernel, Launch, Setting, spelled
-from fusewright.cuda.kernels.taps import counts_of, load_data, load_weights
+from fusewright.cuda.kernels.taps import load_data, load_weights
 from fusewright.cuda.kernels.terms import Terms
 from fusewright.cuda.kernels.tiles import COLUMNS, ROWS, Side, Tile, covering, extent, snug, store, tiled
 from fusewright.ir import DType, dims
@@ -75,10 +75,10 @@ def tilings(region: Region, core: Contraction, setting: Setting) -> list[Tiling]
             step = covering(core.block, 32, min(step, 64))
         height, width = covering(rows, LEAST_DOT, tiling.rows), covering(columns, LEAST_DOT, tiling.columns)
         warps = tiling.warps if (height, width) == (tiling.rows, tiling.columns) else 4
-        return Tiling(height, width, step, warps, min(tiling.stages, max(-(-depth // step), 1)))
+        return Tiling(height, width, step, warps, min(tiling.stages, max(dims.ceildiv(depth, step), 1)))
 
     def programs(tiling: Tiling) -> int:
-        return batch * tiling.parts * -(-rows // tiling.rows) * -(-columns // tiling.columns)
+        return batch * tiling.parts * dims.ceildiv(rows, tiling.rows) * dims.ceildiv(columns, tiling.columns)
 
     def cycles(tiling: Tiling) -> float:
         """A rough model, which only has to keep the best tiling among those that are timed."""
@@ -88,7 +88,7 @@ def tilings(region: Region, core: Contraction, setting: Setting) -> list[Tiling]
         # A processor has room for only one of the largest tiles, so nothing runs beside its epilogue.
         ending = area / (4 if area > 128 * 128 else 16) + 200
         each = depth / tiling.parts * max(multiplying, loading) + ending
-        return -(-programs(tiling) // setting.processors) * each + 4000 * (tiling.parts > 1)
+        return dims.ceildiv(programs(tiling), setting.processors) * each + 4000 * (tiling.parts > 1)
 
     shapes = map(fitted, _SINGLE_TILINGS if core.dtype == F32 else _HALF_TILINGS)
     whole = list({(tiling.rows, tiling.columns): tiling for tiling in shapes}.values())
@@ -147,7 +147,7 @@ def _sum(k: Kernel, core: Contraction, tile: Tile, tiling: Tiling, part: str) ->
 
 def _taps(k: Kernel, core: Contraction, block: str, size: int, along: str, may_be_spare: bool) -> Tile:
     """Block number `block` of the sum. One that lies within a tap of the window needs no vector division."""
-    counts = counts_of(core)
+    counts = core.counts
     *window, channel = axes = range(len(counts))
     if window and isinstance(channels := counts[channel], int) and channels > 0 and channels % size == 0:
         tap = Side(k, counts, window, k.let(f"{block} // {channels // size}"))

@@ -32,7 +32,7 @@ MAX_F32_ADDITIONS = 128
 
 def mapreduce(region: Region, setting: Setting) -> Launch:
     k = Kernel("mapreduce", setting)
-    if any(isinstance(term, Total) for term in region.terms):
+    if region.totals:
         return _reduction(k, region)
     shape, output = region.domain, region.output
     axes = _by_stride(k, output, range(len(shape)))
@@ -53,7 +53,7 @@ def mapreduce(region: Region, setting: Setting) -> Launch:
 
 def _reduction(k: Kernel, region: Region) -> Launch:
     shape = region.domain
-    largest = max(region.inputs or [region.output], key=lambda view: _span(k, view))
+    largest = max(region.inputs or [region.output], key=lambda view: k.number(view.reach))
     kept = _by_stride(k, largest, [axis for axis in range(len(shape)) if axis not in region.reduced])
     reduced = _by_stride(k, largest, region.reduced)
     lines, length = k.number(extent(shape, kept)), k.number(extent(shape, reduced))
@@ -65,7 +65,6 @@ def _reduction(k: Kernel, region: Region) -> Launch:
         lines, least_height, max(elements_per_program(k, lines * width, 2048) // width, least_height)
     )
     _, rows, _ = tiled(k, shape, (), kept, (), (height, 1))
-    totals = [term for term in region.terms if isinstance(term, Total)]
     spans_columns = any(region.output.strides[axis] != 0 for axis in reduced)
 
     def columns(start: str) -> Side:
@@ -79,7 +78,7 @@ def _reduction(k: Kernel, region: Region) -> Launch:
 
     if length <= width:
         terms = Terms(k, region, Tile((rows, side := columns("0"))), {})
-        for total in totals:
+        for total in region.totals:
             dtype = working_type(total.dtype)
             terms.define(
                 total, scalars.reduce(k, total.combine, dtype, summands(terms, total, side, dtype), width)
@@ -89,7 +88,7 @@ def _reduction(k: Kernel, region: Region) -> Launch:
 
     known: dict[Term, str] = {}
     end = k.count(extent(shape, reduced))
-    for total in totals:
+    for total in region.totals:
         dtype = result = working_type(total.dtype)
         if (dtype, total.combine) == (F32, add) and length > width * MAX_F32_ADDITIONS:
             dtype = F64
@@ -126,7 +125,3 @@ def _read_across(k: Kernel, region: Region, axes: Sequence[int]) -> list[int]:
                     return list(axes[first:last])
                 first = last
     return []
-
-
-def _span(k: Kernel, view: View) -> int:
-    return k.number(extent(view.shape, (axis for axis, stride in enumerate(view.strides) if stride != 0)))

@@ -37,16 +37,12 @@ def whole(step: Whole, setting: Setting) -> Launch:
         case ArgSort() as op:
             _rank(k, op, step.output, *step.operands)
         case Scatter() as op:
-            _scatter(k, op, origin_of(step), step.output, *step.operands)
+            _scatter(k, op, step.origin, step.output, *step.operands)
         case op:
             assert isinstance(op, RandomKey)
             _draw(k, step.output)
             return k.launch(warps=1)
     return k.launch()
-
-
-def origin_of(step: Whole) -> str:
-    return f"node {step.name!r} ({step.op.name})"
 
 
 def _other_axes(view: View, axis: int) -> list[int]:

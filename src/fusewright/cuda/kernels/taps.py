@@ -2,18 +2,13 @@
 
 from fusewright.cuda.kernels.source import Kernel
 from fusewright.cuda.kernels.tiles import Place, Tile, load, scaled
-from fusewright.ir import Shape
 from fusewright.lowering.memory import View
 from fusewright.lowering.region import Core
 
 
-def counts_of(core: Core) -> Shape:
-    return tuple(taps.count for taps in core.taps)
-
-
 def load_data(k: Kernel, core: Core, points: Tile, taps: Tile, padding: str = "0") -> str:
-    """`points` is a tile of the region's domain, and `taps` one of `counts_of(core)`."""
-    along_sum = View(core.data.buffer, counts_of(core), tuple(axis.data_stride for axis in core.taps))
+    """`points` is a tile of the region's domain, and `taps` one of `core.counts`."""
+    along_sum = View(core.data.buffer, core.counts, tuple(axis.data_stride for axis in core.taps))
     inside = []
     for number, axis in enumerate(core.taps):
         if bound := axis.bound:
@@ -26,7 +21,7 @@ def load_data(k: Kernel, core: Core, points: Tile, taps: Tile, padding: str = "0
 
 def load_weights(k: Kernel, core: Core, points: Tile, taps: Tile, beyond: Place = Place()) -> str:  # noqa: B008
     assert core.weights
-    along_sum = View(core.weights.buffer, counts_of(core), tuple(axis.weight_stride for axis in core.taps))
+    along_sum = View(core.weights.buffer, core.counts, tuple(axis.weight_stride for axis in core.taps))
     return load(
         k, core.weights, points.place(core.weights) + taps.place(along_sum) + Place(masks=taps.masks) + beyond
     )

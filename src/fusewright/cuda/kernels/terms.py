@@ -1,6 +1,5 @@
 """Computes the terms of a region on one tile."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from fusewright.cuda.kernels import scalars
@@ -24,7 +23,6 @@ class Terms:
         `kept_as` is the type that the result ends up in, if that is not its own.
         """
         self._k, self._region, self._tile, self._values = k, region, tile, dict(known)
-        self._uses = Counter(operand for term in region.terms for operand in term.operands)
         result = region.result.dtype if kept_as is None else kept_as
         #: Whether the last places of an f32 cannot show in the result.
         self._is_coarse = working_type(result) != result and not any(map(_jumps, region.terms))
@@ -70,13 +68,9 @@ class Terms:
         k, dtype = self._k, working_type(term.dtype)
         if not is_float(dtype):
             return None
+        if operands := self._region.multiply_add(term):
+            return k.variable(f"tl.fma({', '.join(map(self.value, operands))})")
         match term.op, term.arguments:
-            case ew.add, (a, b):
-                # A product with other uses must round the same way in all of them.
-                for product, addend in ((a, b), (b, a)):
-                    if isinstance(product, Apply) and product.op == ew.mul and self._uses[product] == 1:
-                        operands = map(self.value, (*product.arguments, addend))
-                        return k.variable(f"tl.fma({', '.join(operands)})")
             case ew.div, (a, Literal(value=divisor)) if (
                 self._is_coarse and 1e-30 < abs(float(divisor)) < 1e30
             ):

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 from fusewright.cuda.kernels import scalars
 from fusewright.cuda.kernels.source import Kernel, Launch, Setting
-from fusewright.cuda.kernels.taps import counts_of, load_data, load_weights
+from fusewright.cuda.kernels.taps import load_data, load_weights
 from fusewright.cuda.kernels.terms import Terms
 from fusewright.cuda.kernels.tiles import (
     Place,
@@ -28,7 +28,7 @@ MAX_UNROLLED = 9
 
 
 def window(region: Region, core: Window, setting: Setting) -> Launch:
-    k, shape, counts = Kernel("window", setting), region.domain, counts_of(core)
+    k, shape, counts = Kernel("window", setting), region.domain, core.counts
     *pixels, last = range(len(shape))
     width = snug(k.number(shape[last]), 8, 64)
     elements = elements_per_program(k, k.number(dims.product(shape)), 1024)
