@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from operator import mul
 
@@ -25,6 +26,12 @@ class Buffer:
     @property
     def is_constant(self) -> bool:
         return self.data is not None or self.fill is not None
+
+    @cached_property
+    def peak(self) -> float:
+        """The largest magnitude in `data`."""
+        assert self.data is not None
+        return max(-float(self.data.min()), float(self.data.max()))
 
 
 @dataclass(frozen=True)

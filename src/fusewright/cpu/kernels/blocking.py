@@ -1,7 +1,7 @@
 """How a contraction is cut into tiles, blocks of rows and groups of panels, to suit the caches."""
 
+from fusewright.cpu.isa import Dot
 from fusewright.cpu.kernels.kernel import Options, even_pieces
-from fusewright.cpu.kernels.narrowing import dot_for
 from fusewright.cpu.kernels.rows import MAX_BLOCK_ROWS
 from fusewright.cpu.kernels.tile import MAX_VECTORS, choose_tile
 from fusewright.cpu.lang.memory import register_type
@@ -22,12 +22,9 @@ class Blocking:
     """Weights that fit the second-level cache stay there while a few rows at a time pass by. Larger ones
     pass by, a panel at a time, while as many rows as fit stay."""
 
-    def __init__(self, core: Contraction, row_count: Dim, column_count: Dim, options: Options) -> None:
-        isa, dot, is_quantized = (
-            options.isa,
-            dot_for(options.isa, core),
-            isinstance(core, DequantizingContraction),
-        )
+    def __init__(self, core: Contraction, row_count: Dim, dot: Dot | None, options: Options) -> None:
+        isa, column_count = options.isa, core.weights.shape[-1]
+        is_quantized = isinstance(core, DequantizingContraction)
         sizes = core.depth, core.taps[-1].count, row_count, column_count
         depth, channels, rows, columns = (max(options.estimate(size), 1) for size in sizes)
         lanes, item = isa.lanes(register_type(core.dtype)), (dot.data if dot else core.dtype).itemsize

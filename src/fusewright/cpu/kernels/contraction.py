@@ -68,7 +68,7 @@ class _Contraction:
         self.row_count = dims.product(region.domain[axis] for axis in rows)
         self.columns = Vectors(self.k, region.domain[-1], options.isa.lanes(self.dtype))
 
-        self.blocking = Blocking(core, self.row_count, region.domain[-1], options)
+        self.blocking = Blocking(core, self.row_count, self.dot, options)
         self.shape = self.blocking.tile
         self.weights = self._weights()
         self.steps = dims.ceildiv(core.depth, self.dot.count) if self.dot else core.depth
@@ -164,13 +164,10 @@ class _Contraction:
             if few:
                 self._by_rows(place, first, last, finish)
             elif weights.is_compact:
-                self._by_tiles(
-                    place, first, last, partial(Panels.vector, weights, self._unpack(place), ()), finish
-                )
+                self._by_tiles(place, first, last, partial(weights.read, self._unpack(place)), finish)
             else:
-                self._by_tiles(
-                    place, first, last, partial(weights.vector, weights.start(place), columns), finish
-                )
+                vector = partial(weights.vector, weights.start(place), columns)
+                self._by_tiles(place, first, last, vector, finish)
 
     def _unpack(self, place: Place) -> Pointer:
         width, lanes = self.weights.width, Lanes(self.columns.width)
@@ -263,9 +260,8 @@ class _Contraction:
 
         def point(r: Int, v: int, value: Val) -> Point:
             row, (column, lanes) = minimum(top + r, last - 1), columns[v]
-            if self.narrowing and self.narrow_rows and isinstance(self.weights, WordPanels):
-                scale = self.narrow_rows.scale(row - first)
-                value = self.narrowing.restored(value, scale, *self.weights.of_columns(place, v))
+            if self.narrow_rows:
+                value = self.weights.restored(value, self.narrow_rows.scale(row - first), place, v)
             coordinates = {axis.inner: index for axis, index in zip(self.output_axes, unravel(row, sizes))}
             coordinates |= batch | {self.column_axis: column}
             return Point(coordinates, self.column_axis, lanes, {self.core: value})

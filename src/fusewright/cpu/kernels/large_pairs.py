@@ -1,7 +1,8 @@
 """Keeps sums exact with an instruction that adds two products of bytes in 16 bits, and saturates.
 
-That cannot happen while two neighbouring bytes of data add up to 256 at most. Behind a ReLU nearly all do.
-Where a step of a tile's sum has a larger pair, its bytes are halved, and the rest makes a further step.
+That cannot happen while two neighbouring bytes of data add up to 256 at most, since -128 · 256 still fits.
+Behind a ReLU nearly all do. Where a step of a tile's sum has a larger pair, its bytes are halved, which
+leaves at most 128 of each, and the rest makes a further step.
 """
 
 from collections.abc import Callable
@@ -33,6 +34,7 @@ class LargePairs:
             rows = [self._rows.words(minimum(top + r, count - 1)) for r in range(self._height)]
             found = k.variable(0)
             with k.loop(0, steps, lanes.count) as first:
+                # A row's pitch has room for the last vector, whose spare lanes can only raise a false alarm.
                 largest = reduce(maximum, (_pairs((row + first).load(lanes)) for row in rows))
                 with (
                     k.when((largest > MAX_PAIR).any()),

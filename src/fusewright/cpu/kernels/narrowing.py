@@ -56,13 +56,15 @@ class RoundedContraction(Contraction):
 class Weights:
     #: As `[..., step, column]`, in the narrowest type that holds them.
     numbers: Array
-    #: What restores a column's sums, as `[..., 2, column]`: a scale, and the sum of its numbers.
-    columns: Array
+    #: What the sums of each column are to be multiplied by, as `[..., 1, column]`.
+    scales: Array | None = None
 
 
 class Narrowing:
     def __init__(self, k: Kernel, dot: Dot) -> None:
         self.k, self.dot = k, dot
+        #: What is stored for 0. Each sum then has this many times the total of its column too much.
+        self.offset: Val | int = 0
 
     @property
     def padding(self) -> Val | float:
@@ -76,17 +78,13 @@ class Narrowing:
         """What to store for `x`. `factor` is that of its row."""
         raise NotImplementedError
 
-    def restored(self, sums: Val, row: Val | None, scale: Val, total: Val) -> Val:
-        """`scale` and `total` are those of the columns. What goes unused is never loaded."""
-        return sums
-
     def check_data(self) -> None:
         """Follows each round of `data`."""
 
 
 class Bfloat(Narrowing):
     def weights(self, matrix: Array) -> Weights:
-        return _with_columns(matrix.astype(BF16), 1)
+        return Weights(matrix.astype(BF16))
 
     def data(self, x: Val, factor: Val | None) -> Val:
         return as_bfloat(self.dot, x)
@@ -108,7 +106,7 @@ class ScaledShort(Narrowing):
             norm / np.sqrt(np.maximum(np.einsum("...kn,...kn->...n", unit, unit), 1)), I16_MAX
         )
         unit *= factors[..., None, :]
-        return _with_columns(np.rint(unit, out=unit).astype(I16), peaks[..., 0, :] / factors)
+        return Weights(np.rint(unit, out=unit).astype(I16), peaks / factors[..., None, :])
 
     def row_scales(self, squares: Val, depth: int) -> tuple[Val, Val]:
         """The factors for rows with these sums of squares, and their inverses."""
@@ -121,10 +119,6 @@ class ScaledShort(Narrowing):
         assert factor is not None
         return _low_bits(fma(x, factor, ROUNDER), self.dot.data)
 
-    def restored(self, sums: Val, row: Val | None, scale: Val, total: Val) -> Val:
-        assert row is not None
-        return sums.astype(F32) * row * scale
-
 
 class Exact(Narrowing):
     """Bytes less their zero point. An instruction for bytes takes them as they are, with its own sign, and
@@ -133,23 +127,24 @@ class Exact(Narrowing):
     def __init__(self, k: Kernel, dot: Dot, core: IntegerContraction) -> None:
         super().__init__(k, dot)
         self._zero = k.base(core.zero).load_invariant()
+        if dot.data.itemsize > 1:
+            return
+        if core.zero.buffer.is_constant:
+            self.offset = _zero_step(core) + int(value_range(dot.data)[0])
+        else:
+            self.offset = self.data(self._zero, None).astype(I32)
 
     @property
     def padding(self) -> Val:
         return self._zero
 
     def weights(self, matrix: Array) -> Weights:
-        return _with_columns(matrix, 1, self.dot)
+        return Weights(matrix)
 
     def data(self, x: Val, factor: Val | None) -> Val:
         if self.dot.data.itemsize > 1:
             return x.astype(self.dot.data) - self._zero.astype(self.dot.data)
         return x if x.dtype == self.dot.data else (x ^ 0x80).bits_as(self.dot.data)
-
-    def restored(self, sums: Val, row: Val | None, scale: Val, total: Val) -> Val:
-        if self.dot.data.itemsize > 1:
-            return sums
-        return sums - self.data(self._zero, None).astype(I32) * total.bits_as(I32)
 
 
 class Calibrated(Narrowing):
@@ -160,17 +155,16 @@ class Calibrated(Narrowing):
         low, high = min(rounding.low, 0), max(rounding.high, 0)
         self._step = max((high - low) / 255, TINY)
         self._zero = round(-low / self._step)
-        #: What is stored for 0.
-        self._offset = self._zero + int(value_range(dot.data)[0]) if dot.data.itemsize == 1 else 0
+        self.offset: int = self._zero + int(value_range(dot.data)[0]) if dot.data.itemsize == 1 else 0
         self._peak = k.variable(k.constant(0, I32, k.isa.lanes(F32)))
 
     def weights(self, matrix: Array) -> Weights:
         steps = _peaks(matrix) / 127
-        return _with_columns(np.rint(matrix / steps).astype(I8), steps[..., 0, :] * self._step, self.dot)
+        return Weights(np.rint(matrix / steps).astype(I8), steps * F32.type(self._step))
 
     @cached_property
     def _constants(self) -> list[Val]:
-        numbers = 1 / self._step, self._zero - 128, ROUNDER + 128 - self._zero + self._offset
+        numbers = 1 / self._step, self._zero - 128, ROUNDER + 128 - self._zero + self.offset
         return [self.k.number(float(number), F32) for number in numbers]
 
     def data(self, x: Val, factor: Val | None) -> Val:
@@ -187,8 +181,13 @@ class Calibrated(Narrowing):
     def check_data(self) -> None:
         self.k.repeat_exactly_if((~(self._peak.value.bits_as(F32) <= OUTLIER * 128.0)).any())
 
-    def restored(self, sums: Val, row: Val | None, scale: Val, total: Val) -> Val:
-        return (sums - self._offset * total.bits_as(I32) if self._offset else sums).astype(F32) * scale
+
+def rescaled(sums: Val, *scales: Val | None) -> Val:
+    """Times the scale of their row and those of their columns, where these have any."""
+    for scale in scales:
+        if scale is not None:
+            sums = sums.astype(F32) * scale
+    return sums
 
 
 def dot_for(isa: Isa, core: Contraction) -> Dot | None:
@@ -210,8 +209,8 @@ def dot_for(isa: Isa, core: Contraction) -> Dot | None:
 
 def has_small_weights(core: Contraction) -> bool:
     """Whether two products of them and any bytes fit 16 bits."""
-    weights = core.weights.buffer.data
-    return weights is not None and weights.dtype == I8 and -64 <= weights.min() <= weights.max() <= 64
+    weights = core.weights.buffer
+    return weights.dtype == I8 and weights.peak <= 64
 
 
 def _has_small_data(core: Contraction) -> bool:
@@ -219,8 +218,12 @@ def _has_small_data(core: Contraction) -> bool:
     if isinstance(core, RoundedContraction):
         return -core.rounding.low * 255 <= (core.rounding.high - core.rounding.low) * LOW_ZERO
     assert isinstance(core, IntegerContraction)
-    zero = core.zero.buffer
-    return zero.is_constant and core.zero.constant.item() - value_range(zero.dtype)[0] <= LOW_ZERO
+    return core.zero.buffer.is_constant and _zero_step(core) <= LOW_ZERO
+
+
+def _zero_step(core: IntegerContraction) -> int:
+    """How far a constant zero point lies above the lowest byte."""
+    return int(core.zero.constant.item() - value_range(core.zero.buffer.dtype)[0])
 
 
 def narrowing_for(k: Kernel, core: Contraction) -> Narrowing | None:
@@ -238,14 +241,6 @@ def _peaks(matrix: Array) -> Array:
     """The largest magnitude in each column. That of a column too small to scale counts as 1."""
     peaks = np.maximum(matrix.max(-2, keepdims=True), -matrix.min(-2, keepdims=True))
     return np.asarray(np.where(peaks < TINY, F32.type(1), peaks))
-
-
-def _with_columns(numbers: Array, scales: Array | float, dot: Dot | None = None) -> Weights:
-    columns = np.zeros((*numbers.shape[:-2], 2, numbers.shape[-1]), F32)
-    columns[..., 0, :] = scales
-    if dot and dot.data.itemsize == 1:
-        columns.view(I32)[..., 1, :] = numbers.sum(-2, I32)
-    return Weights(numbers, columns)
 
 
 def _low_bits(rounded: Val, dtype: DType) -> Val:

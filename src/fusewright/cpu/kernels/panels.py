@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.cpu.kernels.kernel import Kernel, Vectors
-from fusewright.cpu.kernels.narrowing import I16_MAX, Narrowing
+from fusewright.cpu.kernels.narrowing import I16_MAX, Narrowing, rescaled
 from fusewright.cpu.kernels.packing import in_words, pack_panels, vector_columns
 from fusewright.cpu.kernels.terms import Operand
 from fusewright.cpu.kernels.weights import weights_in_order
@@ -46,9 +46,16 @@ class Panels:
         return self._stored.at(dict(enumerate(place if self.size != 0 else place[:-1])))
 
     def vector(self, start: Pointer, columns: Sequence[Column], step: Int, vector: int) -> Val:
-        return (start + self.k.index(step * self.width) + vector * self.columns.width).load(
-            Lanes(self.columns.width)
-        )
+        """Of the panel at `start`, as the tile multiplies it."""
+        return self.read(start, step, vector)
+
+    def read(self, table: Pointer, row: Int, vector: int) -> Val:
+        """From any table that is as wide as a panel."""
+        return self._address(table, row, vector).load(Lanes(self.columns.width))
+
+    def restored(self, sums: Val, row_scale: Val | None, place: Place, vector: int) -> Val:
+        """The results that a vector of a tile's sums stands for."""
+        return sums
 
     def unpacked(self, place: Place) -> Iterator[Sequence[Step]]:
         """Emits the body of a `for` over it for a few steps of a compact panel at a time."""
@@ -67,7 +74,10 @@ class Panels:
 
     def _row(self, table: Operand, place: Place, row: Int, vector: int) -> Val:
         """Of a table with a few numbers for each column."""
-        return Panels.vector(self, table.at(dict(enumerate(place))), (), row, vector)
+        return self.read(table.at(dict(enumerate(place))), row, vector)
+
+    def _address(self, table: Pointer, row: Int, vector: int) -> Pointer:
+        return table + self.k.index(row * self.width) + vector * self.columns.width
 
 
 class PlainPanels(Panels):
@@ -85,7 +95,7 @@ class PlainPanels(Panels):
 
     def vector(self, start: Pointer, columns: Sequence[Column], step: Int, vector: int) -> Val:
         if self.size != 0:
-            return super().vector(start, columns, step, vector)
+            return self.read(start, step, vector)
         column, lanes = columns[vector]
         return (start + self.k.index(step * self._step) + self.k.index(column)).load(lanes)
 
@@ -103,17 +113,25 @@ class WordPanels(Panels):
         self._dtype = weights.numbers.dtype if self.is_compact else self._dot.weights
         words = in_words(weights.numbers.astype(self._dtype, copy=False), self._dot.count)
         self._store(self._regular(words))
-        self._steps, self._columns = words.shape[-2], self._packed(weights.columns)
+        self._steps = words.shape[-2]
+        self._scales = None if weights.scales is None else self._packed(weights.scales)
+        # Each column's sums have `_excess` too much, times the part of the offset that only a run has.
+        offset = narrowing.offset
+        known = 1 if isinstance(offset, Val) else offset
+        self._factor: Val | int = offset if isinstance(offset, Val) else 1
+        self._excess = self._packed(weights.numbers.sum(-2, I32, keepdims=True) * known) if known else None
 
     def _regular(self, words: Array) -> Array:
+        """What is left of the words once any further steps are taken out."""
         return words
 
-    def of_columns(self, place: Place, vector: int) -> list[Val]:
-        return [self._row(self._columns, place, row, vector) for row in range(2)]
+    def restored(self, sums: Val, row_scale: Val | None, place: Place, vector: int) -> Val:
+        if self._excess:
+            sums -= self._row(self._excess, place, 0, vector) * self._factor
+        return rescaled(sums, row_scale, self._row(self._scales, place, 0, vector) if self._scales else None)
 
     def vector(self, start: Pointer, columns: Sequence[Column], step: Int, vector: int) -> Val:
-        words = start + self.k.index(step * self.width) + vector * self.columns.width
-        return load_words(self._dot, words.to(self._dtype), self.columns.width)
+        return load_words(self._dot, self._address(start, step, vector).to(self._dtype), self.columns.width)
 
     def unpacked(self, place: Place) -> Iterator[Sequence[Step]]:
         start, unroll = self.start(place), math.gcd(self._steps, 4)
@@ -132,6 +150,7 @@ class JoinedPanels(WordPanels):
         numbers = words.view(I8).reshape(-1, 2, words.shape[-1], 2, 2)  # Two steps, each of two pairs
         parts = np.maximum(numbers, 0), np.maximum(-numbers, 0)
         totals = [sum(part[:, step, ..., n].astype(I16) for step in (0, 1) for n in (0, 1)) for part in parts]
+        # A sum is largest where the data is 255 at all weights of one sign, and 0 at the others.
         taken = words[1::2] * (np.maximum(totals[0], totals[1]) > I16_MAX // 255).any(-1)
         words[1::2] -= taken
         count = dims.ceildiv(words.shape[-1], self.width) * self.vectors
@@ -151,7 +170,7 @@ class JoinedPanels(WordPanels):
 
     def further_steps(self, place: Place) -> Iterator[Step]:
         with self.k.loop(self._starts[place[-1]], self._starts[place[-1] + 1]) as entry:
-            vectors = [Panels.vector(self, self._further, (), entry, v) for v in range(self.vectors)]
+            vectors = [self.read(self._further, entry, v) for v in range(self.vectors)]
             yield self._numbers[entry], vectors
 
 
@@ -200,6 +219,6 @@ class BlockPanels(Panels):
 
     def _numbers(self, start: Pointer, first: Int, vector: int) -> list[Val]:
         if not self._has_nibbles:
-            return [self.vector(start, (), first + n, vector) for n in range(self._unroll)]
-        word = self.vector(start, (), first // NIBBLES, vector)
+            return [self.read(start, first + n, vector) for n in range(self._unroll)]
+        word = self.read(start, first // NIBBLES, vector)
         return [word << 28 - 4 * n >> 28 for n in range(NIBBLES)]

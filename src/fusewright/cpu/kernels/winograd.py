@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.cpu.kernels.costs import Direction, kernel_view
+from fusewright.cpu.kernels.costs import Direction
 from fusewright.cpu.kernels.kernel import (
     Held,
     Kernel,
@@ -32,14 +32,14 @@ from fusewright.cpu.kernels.kernel import (
     strips,
 )
 from fusewright.cpu.kernels.narrow_rows import NarrowRows, Source
-from fusewright.cpu.kernels.narrowing import narrowing_for
-from fusewright.cpu.kernels.packing import in_words, vector_columns
+from fusewright.cpu.kernels.narrowing import narrowing_for, rescaled
 from fusewright.cpu.kernels.terms import Operand, Point, Terms
 from fusewright.cpu.kernels.tile import FMA_RATE, Prefetcher, Tile, choose_tile
+from fusewright.cpu.kernels.winograd_filters import stored_filters, transformed_filters
 from fusewright.cpu.lang import Int, Lanes, Pointer, Val, minimum
-from fusewright.cpu.lang.dot import sum_type, word_type
+from fusewright.cpu.lang.dot import sum_type
 from fusewright.cpu.lang.function import unravel
-from fusewright.ir import Array, dims
+from fusewright.ir import dims
 from fusewright.ir.types import F32, I16, I32
 from fusewright.lowering.memory import View
 from fusewright.lowering.region import Contraction, IntegerContraction, Region
@@ -63,6 +63,7 @@ class _Winograd:
         self.zero = core.zero.constant.item() if isinstance(core, IntegerContraction) else 0
         self.is_exact = isinstance(core, IntegerContraction)
         self.narrowing = None if self.is_exact else narrowing_for(k, core)
+        assert not (self.narrowing and self.narrowing.offset), "transformed data has no zero point"
         self.dot = k.isa.dot("i16") if self.is_exact else self.narrowing.dot if self.narrowing else None
         self.depth = dims.as_number(core.taps[-1].count)
         self.steps = dims.ceildiv(self.depth, self.dot.count if self.dot else 1)
@@ -79,7 +80,9 @@ class _Winograd:
         self.groups, self.group_panels = map(dims.as_number, pieces)
         self.group_width = self.group_panels * self.shape.vectors * self.lanes.count
         self._allocate()
-        self._pack_weights()
+        layout = self.groups, self.group_panels, self.shape.vectors
+        filters = transformed_filters(core, directions, self.columns, layout)
+        self.weights, self.column_scales = stored_filters(k, filters, self.narrowing, self.dot)
 
     def _allocate(self) -> None:
         """For each patch and point, a row of channels and a row of products."""
@@ -93,38 +96,6 @@ class _Winograd:
         self.narrow_rows = self.narrowing and NarrowRows(self.narrowing, self.depth, capacity)
         self.transformed = k.scratch(dtype, (self.points if self.narrow_rows else capacity) * self.data_pitch)
         self.products = k.scratch(self.core.dtype, capacity * self.product_pitch)
-
-    def _pack_weights(self) -> None:
-        """As `[group, point, panel, step, lane]`."""
-        weights = self._transformed_weights()
-        if self.narrowing:
-            narrowed = self.narrowing.weights(weights)
-            weights, self.column_scales = (
-                narrowed.numbers,
-                self.k.base(View.of_constant(narrowed.columns[..., 0, :])),
-            )
-        if self.dot:
-            weights = in_words(weights.astype(self.dot.weights, copy=False), self.dot.count).view(
-                word_type(self.dot)
-            )
-        self.weights = self.k.base(View.of_constant(weights))
-
-    def _transformed_weights(self) -> Array:
-        kernel = kernel_view(self.core).constant
-        count = self.groups * self.group_panels * self.shape.vectors
-        columns = vector_columns(kernel.shape[-1], self.columns, count).reshape(
-            self.groups, self.group_panels, -1
-        )
-        window = list(range(3, kernel.ndim + 1))
-        panels = np.moveaxis(
-            np.moveaxis(kernel, -1, 0)[columns], (2, *window), (-1, *range(1, len(window) + 1))
-        )
-        first, *second = (direction.filtering.filter_matrix() for direction in self.directions)
-        matrix = (np.kron(first, *second) if second else first).astype(F32) * 2 ** (
-            self.passes * self.is_exact
-        )
-        transformed: Array = matrix @ panels.reshape(self.groups, matrix.shape[1], -1)
-        return transformed.reshape(self.groups, self.points, self.group_panels, self.depth, -1)
 
     def generate(self) -> Launch:
         k, rows = self.k, self.shape.rows
@@ -256,13 +227,10 @@ class _Winograd:
         return (self.transformed + top * self.data_pitch + further * self.data_pitch).to(self.weights.dtype)
 
     def _restored(self, sums: Sequence[Val], row: Int, panel: Int) -> Sequence[Val]:
-        if not (self.narrowing and self.narrow_rows):
+        if not (self.narrow_rows and self.column_scales):
             return sums
-        scale, columns = (
-            self.narrow_rows.scale(row),
-            (self._vector(self.column_scales, panel, v) for v in range(len(sums))),
-        )
-        return [self.narrowing.restored(value, scale, column, column) for value, column in zip(sums, columns)]
+        scale = self.narrow_rows.scale(row)
+        return [rescaled(x, scale, self._vector(self.column_scales, panel, v)) for v, x in enumerate(sums)]
 
     def _vector(self, panel: Pointer, step: Int, vector: int) -> Val:
         return (panel + (step * self.shape.vectors + vector) * self.lanes.count).load(self.lanes)
