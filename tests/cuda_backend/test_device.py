@@ -2,12 +2,14 @@
 
 import gc
 import weakref
+from collections import defaultdict
 from types import SimpleNamespace
 from unittest.mock import MagicMock, call, create_autospec
 
 import pytest
 import torch
 
+from fusewright.cuda import streams
 from fusewright.cuda.device import Gpu
 from fusewright.errors import UnsupportedError
 
@@ -20,6 +22,15 @@ class Graph:
         pass
 
 
+class Driver:
+    created = 0
+
+    def cuStreamCreate(self, handle, flags):
+        assert flags == 1  # CU_STREAM_NON_BLOCKING
+        handle._obj.value = self.created = self.created + 1
+        return 0
+
+
 @pytest.fixture
 def cuda(monkeypatch):
     names = ("graph", "stream", "device", "current_stream", "is_current_stream_capturing")
@@ -27,9 +38,12 @@ def cuda(monkeypatch):
     mocks["stream"].return_value = MagicMock()
     mocks["is_current_stream_capturing"].return_value = False
     properties = SimpleNamespace(name="H100", major=9, minor=0, multi_processor_count=132)
-    mocks |= {"Stream": MagicMock(), "CUDAGraph": Graph, "get_device_properties": lambda index: properties}
+    mocks |= {"CUDAGraph": Graph, "get_device_properties": lambda index: properties}
+    mocks["ExternalStream"] = lambda handle, index: (index, handle)
     for name, mock in mocks.items():
         monkeypatch.setattr(torch.cuda, name, mock)
+    monkeypatch.setattr(streams.ctypes, "CDLL", {"libcuda.so.1": Driver()}.get)
+    monkeypatch.setattr(streams, "_SPARE", defaultdict(list))
     return SimpleNamespace(**mocks)
 
 
@@ -40,6 +54,19 @@ def test_graphs_share_a_pool_that_outlives_the_first_of_them(cuda):
     gpu.capture(lambda: None)
     gc.collect()
     assert cuda.graph.call_args.args[1] == first().pool()
+
+
+def test_no_two_engines_capture_on_the_same_stream(cuda):
+    def stream_of(gpu):
+        gpu.capture(lambda: None)
+        return cuda.graph.call_args.args[2]
+
+    gpus = [Gpu(0) for _ in range(40)]
+    taken = list(map(stream_of, gpus))
+    assert len(set(taken)) == 40
+    assert list(map(stream_of, gpus)) == taken
+    del gpus[7]
+    assert [stream_of(Gpu(1)), stream_of(Gpu(0))] == [(1, 41), taken[7]]
 
 
 def test_no_garbage_is_collected_during_a_capture(cuda):

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ import triton
 from fusewright.cuda.compiler import compile_kernels, function_of
 from fusewright.cuda.kernels.source import Launch, Source
 from fusewright.cuda.stages import Stages, Tensors
+from fusewright.cuda.streams import private_stream
 from fusewright.errors import UnsupportedError
 
 #: Ampere, the first with tensor cores for bf16 and with asynchronous copies.
@@ -105,7 +107,6 @@ class Gpu(Device):
         self.processors = properties.multi_processor_count
         self._kernels: dict[Source, Any] = {}
         self._stream = torch.cuda.current_stream(index)
-        self._recorder = torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
         #: Keeps alive the pool of temporaries that all graphs share. cuBLAS puts its workspace there,
         #: which later graphs point to as well, and PyTorch frees it whenever one of them is dropped.
         self._first: torch.cuda.CUDAGraph | None = None
@@ -128,6 +129,10 @@ class Gpu(Device):
             work()
         self._first = self._first or graph
         return graph.replay
+
+    @cached_property
+    def _recorder(self) -> torch.cuda.Stream:
+        return private_stream(self, self.place.index)
 
     def seconds(self, work: Work) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
