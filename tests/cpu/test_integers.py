@@ -83,6 +83,16 @@ def test_the_largest_products_do_not_saturate(isa, weight):
 
 
 @pytest.mark.parametrize("isa", DOT_ISAS, ids=lambda isa: isa.name)
+def test_rare_pairs_of_bytes_on_either_side_of_saturating_are_exact(isa):
+    pairs = [(128, 128), (128, 129), (255, 1), (2, 255), (255, 255)]
+    x = np.zeros((70, 70), U8)
+    for row in range(len(x)):
+        x.reshape(70, -1, 2)[row, row * 3 % 35] = pairs[row % len(pairs)]
+    weights = centre(constant(np.tile(np.array([-128, 127], I8), (70, 9))), constant(0, I8))
+    check(lambda x: matmul(centre(x, constant(0, U8)), weights), x, isa=isa, dynamic=["n-"], also=[[x[4:5]]])
+
+
+@pytest.mark.parametrize("isa", DOT_ISAS, ids=lambda isa: isa.name)
 @pytest.mark.parametrize("kernel", [(3, 3), (3,), (2, 3), (1, 3)])
 @pytest.mark.parametrize("extreme", [False, True])
 def test_winograd_in_integers_is_exact(isa, kernel, extreme, monkeypatch):
