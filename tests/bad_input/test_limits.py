@@ -41,10 +41,11 @@ def test_a_costly_constant_is_left_for_the_run(outcomes, name):
     assert outcomes[name] == [None] * 3
 
 
-def test_every_mutant_gives_a_result_or_an_error():
-    trials = reports("fuzz", 0, MUTANTS)
+@pytest.mark.parametrize(("kind", "count"), [("onnx", MUTANTS), ("frameworks", MUTANTS // 3)])
+def test_every_mutant_gives_a_result_or_an_error(kind, count):
+    trials = reports("fuzz", kind, 0, count)
     assert {trial["seed"]: trial["fault"] for trial in trials if trial["fault"]} == {}
-    assert MUTANTS / 4 < sum(trial["ran"] for trial in trials) < MUTANTS
+    assert count / 4 < sum(trial["ran"] for trial in trials) < count
 
 
 def test_gather_nd_needs_an_axis_beyond_its_batch():

@@ -1,7 +1,10 @@
-"""Damages a model's file in one of a few small ways, most of which leave it well formed."""
+"""Seeded damage to Paddle, TensorFlow and TFLite files, most of which leaves them well formed."""
 
 import json
+import shutil
 import struct
+from pathlib import Path
+from random import Random
 
 from google.protobuf.message import Message
 
@@ -10,9 +13,25 @@ from fusewright.formats.tensorflow import messages as tensorflow
 
 NUMBERS = [0, 1, 2, 3, 5, 7, -1, -2, 64, 1 << 16, 1 << 28, (1 << 31) - 1, -(1 << 31), 1 << 40, (1 << 63) - 1]
 REALS = [0.0, -1.0, 0.5, 1e-30, 1e9, 1e30, float("inf"), float("nan")]
+FILES = ["*.json", "*.pdmodel", "*.pdiparams", "saved_model.pb", "f[ru]*.pb", "variables.*", "*.tflite"]
 
 
-def mutated(path, random):
+def unpack_originals(folder):
+    for archive in Path(__file__).parents[1].glob("*_format/fixtures.tar.xz"):
+        shutil.unpack_archive(archive, folder, filter="data")
+
+
+def mutant(seed, originals, folder):
+    """A damaged file of one of the `originals`, among copies of its neighbours in `folder`."""
+    random = Random(seed)
+    original = random.choice(sorted(originals.rglob(FILES[seed % len(FILES)])))
+    source = original.parents[original.stem == "variables"]
+    path = shutil.copytree(source, folder / source.name) / original.relative_to(source)
+    path.write_bytes(_mutated(original, random))
+    return path
+
+
+def _mutated(path, random):
     data = path.read_bytes()
     if random.random() < 0.1:
         return _with_other_bytes(data, random)
