@@ -14,24 +14,22 @@ is `sizes(x.shape)`; arithmetic on such tensors folds, and `Step.as_sizes` gives
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any, TypeAlias
 
 import onnx
-from onnx import helper
 
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.call import Results, Source
-from fusewright.formats.onnx.declared import declaration
 from fusewright.formats.onnx.emitter import NoSpelling, spelled
 from fusewright.formats.onnx.graphs import ModelFile, with_failures
+from fusewright.formats.onnx.header import new_header
 from fusewright.formats.onnx.operators.control import NO_LIMIT, as_scalar
 from fusewright.formats.onnx.translation import Translator, check_dtypes
-from fusewright.formats.onnx.versions import opset_imports
 from fusewright.formats.reading import Reading, distrusting_the_node
+from fusewright.formats.refusals import Refusals
 from fusewright.ir import Array, Dim, DType, Graph, TensorType, Value, constant, dims
 from fusewright.ir.node import as_sequence
 from fusewright.ir.requirements import blaming
@@ -64,8 +62,7 @@ class Builder:
         self._inputs: dict[str, Value] = {}
         self._defaults: dict[str, Array] = {}
         self._labels: dict[str, Dim] = {}
-        #: The names of the nodes, by operator and obstacle.
-        self._unsupported: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+        self._refusals = Refusals()
         self._translator = Translator(())
 
     def input(
@@ -119,16 +116,15 @@ class Builder:
         The nested graphs of a node are not read once its operands are unknown. To have their operators
         listed even so, refuse all that have no meaning beforehand.
         """
-        self._unsupported[kind, obstacle].add(name)
+        self._refusals.note(name, kind, obstacle)
 
     def network(self, outputs: Mapping[str, Value]) -> Network:
         """The finished model. Raises one `UnsupportedError` that lists all that was noted."""
-        if self._unsupported:
-            raise UnsupportedError(_listing(self._unsupported))
+        self._refusals.raise_any()
         if not outputs:
             raise ModelError("it has no outputs")
         graph = self._fragment(list(outputs.values())).graph(list(self._inputs.values()), outputs)
-        return Network(graph, self._header(graph), self._defaults)
+        return Network(graph, new_header(self._producer, OPSET, graph, self._labels), self._defaults)
 
     def _size(self, size: int | str | None, place: str) -> Dim:
         if size is not None and not isinstance(size, str) and size >= 0:
@@ -143,22 +139,6 @@ class Builder:
 
     def _fragment(self, outputs: Sequence[Value]) -> Fragment:
         return self._translator.finish(_typed(outputs))
-
-    def _header(self, graph: Graph) -> onnx.ModelProto:
-        imports = opset_imports({"": OPSET})
-        header = onnx.ModelProto(
-            ir_version=helper.find_min_ir_version_for(imports),
-            opset_import=imports,
-            producer_name="fusewright",
-        )
-        header.graph.name = self._producer
-        # Other sizes get no label, since a runtime takes equal labels for equal sizes.
-        label_of = {size: label for label, size in self._labels.items()}.get
-        for value in graph.inputs:
-            header.graph.input.add(name=value.name, type=declaration(value.type, label_of))
-        for name, value in zip(graph.output_names, graph.outputs):
-            header.graph.output.add(name=name, type=declaration(value.type, label_of))
-        return header
 
 
 class Step(Reading):
@@ -296,12 +276,3 @@ def _typed(values: Sequence[Value]) -> Sequence[Value]:
     if any(value.type == UNKNOWN for value in values):
         raise _Skipped
     return values
-
-
-def _listing(unsupported: Mapping[tuple[str, str], set[str]]) -> str:
-    def entry(kind: str, obstacle: str, nodes: set[str]) -> str:
-        count = f"{len(nodes)} node{'s' * (len(nodes) > 1)}"
-        return f"{kind} ({': '.join(filter(None, (count, obstacle)))})"
-
-    listed = "; ".join(entry(*key, nodes) for key, nodes in sorted(unsupported.items()))
-    return f"it uses operators that Fusewright does not read: {listed}. Export the model without them"

@@ -1,9 +1,8 @@
 """Reads an ONNX model into a graph. Declared types of inner values are never believed."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 import onnx
 
@@ -12,15 +11,12 @@ from fusewright.formats.network import Network
 from fusewright.formats.onnx.declared import declared_type
 from fusewright.formats.onnx.extent import check_nesting
 from fusewright.formats.onnx.graphs import ModelFile
+from fusewright.formats.onnx.header import header_of
 from fusewright.formats.onnx.scopes import all_nodes, check_names
-from fusewright.formats.onnx.versions import NEWEST_OPSET, OLDEST_OPSET, opset_imports, opsets_of, signature
+from fusewright.formats.onnx.versions import NEWEST_OPSET, OLDEST_OPSET, opsets_of, signature
 from fusewright.ir import Array, Dim, TensorType, Value, constant
 from fusewright.ir.types import UNKNOWN
 from fusewright.ops.foreign import Opaque
-
-Message: TypeAlias = onnx.ModelProto | onnx.GraphProto
-
-_CONTENTS = ("node", "initializer", "sparse_initializer", "value_info", "quantization_annotation")
 
 
 def read_onnx(
@@ -70,7 +66,7 @@ def read_onnx(
         isinstance(node.op, Opaque) for node in graph.nodes()
     )
     reread = partial(read_onnx, model, path, specialise=True, own_bytes=own_bytes, weights=weights)
-    return Network(graph, _header(model), defaults, reread if is_incomplete else None)
+    return Network(graph, header_of(model), defaults, reread if is_incomplete else None)
 
 
 def _is_readable(model: onnx.ModelProto, opset: int) -> bool:
@@ -79,24 +75,3 @@ def _is_readable(model: onnx.ModelProto, opset: int) -> bool:
         return opset <= NEWEST_OPSET
     used = {node.op_type for node in all_nodes(model.graph.node)}
     return all(signature(name, opset) == signature(name, OLDEST_OPSET) for name in used)
-
-
-def _header(model: onnx.ModelProto) -> onnx.ModelProto:
-    header = onnx.ModelProto()
-    _copy_fields(model, header, left_out=("graph", "training_info"))
-    _copy_fields(model.graph, header.graph, left_out=_CONTENTS)
-    # The nodes of functions are inlined, and bring their domains along.
-    inner = opsets_of(entry for function in model.functions for entry in function.opset_import)
-    outer = opsets_of(model.opset_import)
-    header.opset_import.extend(opset_imports({name: inner[name] for name in inner if name not in outer}))
-    return header
-
-
-def _copy_fields(source: Message, target: Message, left_out: Container[str]) -> None:
-    for field, value in source.ListFields():
-        if field.name in left_out:
-            continue
-        if field.message_type:
-            getattr(target, field.name).extend(value)
-        else:  # Protobuf hands out text that is not UTF-8 as bytes, and does not take those back.
-            setattr(target, field.name, value.decode(errors="replace") if isinstance(value, bytes) else value)

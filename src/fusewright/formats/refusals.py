@@ -1,0 +1,26 @@
+"""Collects the nodes that cannot be read, so that one error names them all."""
+
+from collections import defaultdict
+
+from fusewright.errors import UnsupportedError
+
+
+class Refusals:
+    def __init__(self) -> None:
+        #: The names of the nodes, by operator and obstacle.
+        self._nodes: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+
+    def note(self, name: str, kind: str, obstacle: str) -> None:
+        self._nodes[kind, obstacle].add(name)
+
+    def raise_any(self) -> None:
+        if self._nodes:
+            listed = "; ".join(_entry(*key, len(names)) for key, names in sorted(self._nodes.items()))
+            raise UnsupportedError(
+                f"it uses operators that Fusewright does not read: {listed}. Export the model without them"
+            )
+
+
+def _entry(kind: str, obstacle: str, count: int) -> str:
+    nodes = f"{count} node{'s' * (count > 1)}"
+    return f"{kind} ({nodes}: {obstacle})" if obstacle else f"{kind} ({nodes})"
