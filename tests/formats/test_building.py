@@ -6,6 +6,7 @@ import pytest
 
 import fusewright as fw
 from fusewright.formats.building import Builder
+from fusewright.formats.idioms import floor_divide, floor_modulo
 from fusewright.ir import constant
 from fusewright.ir.types import F32, I64
 from fusewright.ops.arrays import take
@@ -136,3 +137,12 @@ def test_all_that_is_unsupported_is_in_one_error(builder, x):
 def test_a_node_that_makes_no_sense_is_named(builder, x, meaning):
     with pytest.raises(fw.ModelError, match=r"node 'add7' \(add\)"):
         one(builder, "add7", lambda step: meaning(x), x)
+
+
+@pytest.mark.parametrize(("meaning", "wanted"), [(floor_divide, np.floor_divide), (floor_modulo, np.mod)])
+def test_integers_are_divided_as_in_python(meaning, wanted):
+    a, b = np.int32([[7], [-7], [6], [0], [-(2**31)], [2**31 - 1]]), np.int32([3, -3, 1])
+    builder = Builder("test")
+    x = builder.input("x", a.dtype, a.shape)
+    y = one(builder, "divide", lambda step: meaning(x, constant(b)), x)
+    assert_gives(builder.network({"y": y}), {"x": a}, wanted(a, b))

@@ -200,3 +200,9 @@ def test_atan2_heeds_the_sign_of_zero():
     y, x = np.float32([-0.0, 0.0, 0.0, 1.0]), np.float32([-1.0, -1.0, -0.0, -0.0])
     (angle,) = run([step("atan2", {"X1": "a", "X2": "b"}, {"Out": "y"})], {"a": y, "b": x})
     np.testing.assert_allclose(angle, np.arctan2(y, x), rtol=1e-6)
+
+
+@pytest.mark.parametrize("order", [1.0, 2.0, 3.0, np.inf])
+def test_the_norm_of_a_scalar_is_its_magnitude(order):
+    (y,) = run([step("p_norm", {"X": "x"}, {"Out": "y"}, porder=order)], {"x": np.array(-2, np.float32)})
+    assert y == pytest.approx(2)

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 from fusewright.formats.onnx.call import Call, Results, reads
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
-from fusewright.ir import Dim, Value, dims
+from fusewright.ir import Dim, Require, Value, dims
 from fusewright.ops.indexing import Gather, GatherElements
 from fusewright.ops.movement import (
     Concat,
@@ -195,9 +195,12 @@ def read_depth_to_space(call: Call) -> Value:
 
 @reads("SpaceToDepth")
 def read_space_to_depth(call: Call) -> Value:
-    x, block = call[0], call.param("blocksize")
+    return space_to_depth(call.require, call[0], call.param("blocksize"), call.param("mode", "DCR"))
+
+
+def space_to_depth(require: Require, x: Value, block: int, mode: str) -> Value:
     batch, channels, *space = x.shape
-    height, width = (call.require.divisible(size, block) for size in space)
+    height, width = (require.divisible(size, block) for size in space)
     blocks = reshape(x, (batch, channels, height, block, width, block))
-    order = (0, 1, 3, 5, 2, 4) if call.param("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+    order = (0, 1, 3, 5, 2, 4) if mode == "CRD" else (0, 3, 5, 1, 2, 4)
     return reshape(transpose(blocks, order), (batch, channels * block * block, height, width))

@@ -56,7 +56,11 @@ def _resolved_at_run_time(call: Call) -> Value:
 def read_flatten(call: Call) -> Value:
     x, axis = call[0], call.param("axis")
     call.require.that(-x.rank <= axis <= x.rank, f"an axis within rank {x.rank}, not {axis}")
-    return reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+    return as_matrix(x, axis)
+
+
+def as_matrix(x: Value, row_axes: int) -> Value:
+    return reshape(x, (dims.product(x.shape[:row_axes]), dims.product(x.shape[row_axes:])))
 
 
 @reads("Squeeze")

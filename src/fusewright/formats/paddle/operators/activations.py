@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from fusewright.errors import UnsupportedError
+from fusewright.formats.idioms import is_finite, is_infinite
 from fusewright.formats.paddle.call import Call, reads
 from fusewright.ir import Value
 from fusewright.ir.types import F32, is_float
@@ -56,8 +57,8 @@ _REAL: Mapping[str, Function] = {
 }
 _PLAIN: Mapping[str, Function] = {
     **{name: _real(function) for name, function in _REAL.items()},
-    **dict.fromkeys(["isfinite", "isfinite_v2"], _real(lambda x: absolute(x) < math.inf)),
-    **dict.fromkeys(["isinf", "isinf_v2"], _real(lambda x: each.equal(absolute(x), math.inf))),
+    **dict.fromkeys(["isfinite", "isfinite_v2"], _real(is_finite)),
+    **dict.fromkeys(["isinf", "isinf_v2"], _real(is_infinite)),
     **dict.fromkeys(["isnan", "isnan_v2"], functions.is_nan),
     "abs": absolute,
     "ceil": _rounding(each.ceil),

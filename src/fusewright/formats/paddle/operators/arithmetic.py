@@ -3,39 +3,16 @@
 from collections.abc import Callable, Mapping
 from functools import reduce
 
+from fusewright.formats.idioms import floor_divide, floor_modulo
 from fusewright.formats.paddle.call import Call, reads
 from fusewright.ir import Value
 from fusewright.ir.types import BOOL, is_float
 from fusewright.ops import elementwise as each
 from fusewright.ops.elementwise import cast, equal, where
-from fusewright.ops.folding import fold_expression
 from fusewright.ops.functions import atan2, is_nan
 from fusewright.ops.movement import reshape
-from fusewright.ops.sizes import Sizes
 
 Binary = Callable[[Value, Value], Value]
-
-
-def _is_inexact_and_negative(a: Value, b: Value) -> Value:
-    """Where a quotient that is rounded down differs from a truncated one."""
-    rest = each.rem(a, b)
-    return ~equal(rest, 0) & ((rest < 0) ^ (b < 0))
-
-
-def _is_of_sizes(value: Value) -> bool:
-    """Quotients of sizes fold only if no operand is negative."""
-    return isinstance(fold_expression(value).op, Sizes)
-
-
-def _floor_divide(a: Value, b: Value) -> Value:
-    if is_float(a.dtype):
-        return each.floor(a / b)
-    return a / b if _is_of_sizes(a / b) else a / b - cast(_is_inexact_and_negative(a, b), a.dtype)
-
-
-def _remainder(a: Value, b: Value) -> Value:
-    rest = each.rem(a, b)
-    return rest if _is_of_sizes(rest) else where(_is_inexact_and_negative(a, b), rest + b, rest)
 
 
 def _ignoring_nan(function: Binary) -> Binary:
@@ -51,8 +28,8 @@ _BY_NAMES: Mapping[str, Binary] = {
     "subtract elementwise_sub": each.sub,
     "multiply elementwise_mul": each.mul,
     "divide elementwise_div": each.div,
-    "floor_divide elementwise_floordiv": _floor_divide,
-    "remainder elementwise_mod": _remainder,
+    "floor_divide elementwise_floordiv": floor_divide,
+    "remainder elementwise_mod": floor_modulo,
     "elementwise_pow": each.power,
     "maximum elementwise_max": each.maximum,
     "minimum elementwise_min": each.minimum,

@@ -1,13 +1,14 @@
 """Gathering, scattering and selecting."""
 
 from fusewright.errors import UnsupportedError
+from fusewright.formats.idioms import true_coordinates
 from fusewright.formats.paddle.call import Call, Results, reads
 from fusewright.ir import Value, dims
 from fusewright.ir.types import BOOL, I64
 from fusewright.ops.arrays import flat, full, stack, take
 from fusewright.ops.elementwise import add, cast, equal, maximum, minimum, mul, where
 from fusewright.ops.indexing import GatherElements
-from fusewright.ops.movement import along, expand, reshape, squeeze, transpose, unsqueeze
+from fusewright.ops.movement import along, expand, reshape, squeeze, unsqueeze
 from fusewright.ops.sequential import Scatter
 
 _COMBINE = {"assign": None, "add": add, "mul": mul, "multiply": mul, "amax": maximum, "amin": minimum}
@@ -73,7 +74,7 @@ def read_index_put(call: Call) -> Value:
     if any(index.dtype == BOOL for index in indices):
         if len(indices) > 1:
             raise UnsupportedError("with a mask among several indices")
-        tuples = _true_places(call, indices[0])
+        tuples = true_coordinates(call.step, indices[0])
     else:
         shape = call.require.broadcast(*(index.shape for index in indices))
         tuples = stack([expand(cast(index, I64), shape) for index in indices], -1)
@@ -85,11 +86,7 @@ def read_index_put(call: Call) -> Value:
 
 @reads("nonzero where_index", "Condition")
 def read_nonzero(call: Call) -> Value:
-    return _true_places(call, call.x)
-
-
-def _true_places(call: Call, mask: Value) -> Value:
-    return transpose(call.step.onnx("NonZero", cast(mask, BOOL)), (1, 0))
+    return true_coordinates(call.step, call.x)
 
 
 @reads("masked_select", "X Mask", "Y")

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from fusewright.formats.onnx.operators.movement import space_to_depth
 from fusewright.formats.paddle.call import Call, Reader, reads
 from fusewright.ir import Value
-from fusewright.ops.movement import move_axis, replace_at, reshape, transpose
+from fusewright.ops.movement import move_axis, replace_at, reshape
 from fusewright.ops.reduction import Reduce
 
 #: How `transfer_layout` numbers the layouts.
@@ -39,10 +40,7 @@ def read_pixel_shuffle(call: Call, x: Value) -> Value:
 @reads("pixel_unshuffle")
 @channels_first
 def read_pixel_unshuffle(call: Call, x: Value) -> Value:
-    (batch, channels, *space), block = x.shape, call.param("downscale_factor")
-    height, width = (call.require.divisible(size, block) for size in space)
-    blocks = transpose(reshape(x, (batch, channels, height, block, width, block)), (0, 1, 3, 5, 2, 4))
-    return reshape(blocks, (batch, channels * block * block, height, width))
+    return space_to_depth(call.require, x, call.param("downscale_factor"), "CRD")
 
 
 @reads("channel_shuffle shuffle_channel")

@@ -2,9 +2,9 @@
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.operators.linear import swapped
+from fusewright.formats.onnx.operators.reshaping import as_matrix
 from fusewright.formats.paddle.call import Call, reads
 from fusewright.formats.paddle.operators.activations import named_activation
-from fusewright.formats.paddle.operators.movement import as_matrix
 from fusewright.ir import Value, dims
 from fusewright.ops.arrays import added, flat, total
 from fusewright.ops.einsum import product

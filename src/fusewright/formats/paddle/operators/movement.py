@@ -2,12 +2,13 @@
 
 from functools import reduce
 
+from fusewright.formats.idioms import split_with_rest, tiled
+from fusewright.formats.onnx.operators.reshaping import as_matrix
 from fusewright.formats.paddle.call import Call, Results, reads
 from fusewright.formats.reading import Undecided
 from fusewright.ir import Dim, Value, dims
 from fusewright.ops.arrays import flat, flip, pick, stack
 from fusewright.ops.movement import (
-    Split,
     concat,
     expand,
     narrow,
@@ -51,10 +52,6 @@ def read_flatten(call: Call) -> Value:
 @reads("flatten2", rows=True)
 def read_flatten_to_matrix(call: Call) -> Value:
     return as_matrix(call.x, call.param("axis", 1))
-
-
-def as_matrix(x: Value, row_axes: int) -> Value:
-    return reshape(x, (dims.product(x.shape[:row_axes]), dims.product(x.shape[row_axes:])))
 
 
 @reads("squeeze squeeze2", "X axes", rows=True)
@@ -111,18 +108,14 @@ def read_split(call: Call) -> Results:
     if count := call.param("num", 0):
         call.require.equal(count, len(call.result_names))
         sections = [call.require.divisible(x.shape[axis], count)] * count
-    rest = x.shape[axis] - sum(size for size in sections if size != -1)
-    return Split(axis, tuple(rest if size == -1 else size for size in sections)).outputs(x)
+    return split_with_rest(x, axis, sections)
 
 
 @reads("tile", "X RepeatTimes|ExpandTimes|repeat_times_tensor|expand_times_tensor|repeat_times|expand_times")
 def read_tile(call: Call) -> Value:
     repeats = call.sizes("repeat_times")
     x = reshape(call.x, (1,) * (len(repeats) - call.x.rank) + call.x.shape)
-    repeats = [*[1] * (x.rank - len(repeats)), *repeats]
-    if all(1 in pair for pair in zip(repeats, x.shape)):
-        return expand(x, (count * size for count, size in zip(repeats, x.shape)))
-    return call.step.onnx("Tile", x, repeats=repeats)
+    return tiled(call.step, x, [*[1] * (x.rank - len(repeats)), *repeats])
 
 
 @reads("expand expand_v2", "X Shape|expand_shapes_tensor|shape")

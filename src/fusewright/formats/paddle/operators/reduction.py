@@ -2,36 +2,31 @@
 
 import math
 
+from fusewright.formats.idioms import reduced
 from fusewright.formats.paddle.call import Call, Results, reads
 from fusewright.ir import Dim, Value
 from fusewright.ir.types import BOOL, I32, I64
 from fusewright.ops.arrays import flat
-from fusewright.ops.elementwise import absolute, cast, equal, maximum, minimum, power, sqrt
+from fusewright.ops.elementwise import absolute, cast, maximum, minimum, power, sqrt
 from fusewright.ops.movement import with_rank
 from fusewright.ops.reduction import ArgExtreme, Reduce, Softmax
 
 _KINDS = {"sum": "Sum", "mean": "Mean", "prod": "Prod", "logsumexp": "LogSumExp", "frobenius_norm": "L2"}
-_KINDS |= {"max": "Max", "amax": "Max", "any": "Max", "min": "Min", "amin": "Min", "all": "Min"}
+_KINDS |= {"max": "Max", "amax": "Max", "any": "Any", "min": "Min", "amin": "Min", "all": "All"}
 
 
 @reads(" ".join([*_KINDS, "mean_all", *(f"reduce_{kind}" for kind in _KINDS)]), "X axis|dim", rows=True)
 def read_reduce(call: Call) -> Value:
     kind, x = call.kind.removeprefix("reduce_").removesuffix("_all"), call.x
-    if kind in ("any", "all"):
-        found = cast(cast(x, BOOL) if kind == "any" else ~cast(x, BOOL), I32)
-        count = _reduced(call, "Sum", found)
-        return count > 0 if kind == "any" else equal(count, 0)
     if kind == "sum":
         x = cast(x, call.dtype(I64 if x.dtype in (BOOL, I32) else x.dtype, "out_dtype|dtype"))
     return _reduced(call, _KINDS[kind], x)
 
 
 def _reduced(call: Call, kind: str, x: Value) -> Value:
-    if not x.rank:
-        return x
-    axes = [] if call.param("reduce_all|asvector", False) else call.axes(x.rank, default=())
-    keeps = bool(call.param("keepdim|keep_dim", False))
-    return Reduce(tuple(sorted(axes or range(x.rank))), kind, keeps)(x)
+    is_whole = not x.rank or call.param("reduce_all|asvector", False)
+    axes = [] if is_whole else call.axes(x.rank, default=())
+    return reduced(kind, x, axes or range(x.rank), keepdims=bool(call.param("keepdim|keep_dim", False)))
 
 
 @reads("p_norm", rows=True)

@@ -3,22 +3,21 @@
 from collections.abc import Callable, Mapping
 from functools import reduce
 
-import numpy as np
-
 from fusewright.errors import UnsupportedError
+from fusewright.formats.idioms import floor_divide, floor_modulo, is_finite, is_infinite, reduced
 from fusewright.formats.onnx.operators.elementwise import PLAIN
+from fusewright.formats.onnx.operators.linear import swapped
 from fusewright.formats.tensorflow.operators.call import Call, means
-from fusewright.ir import Dim, Value, constant, dims
-from fusewright.ir.types import BOOL, I32, I64, is_float
+from fusewright.ir import Value, constant
+from fusewright.ir.types import I64, is_float
 from fusewright.ops import activations as act
 from fusewright.ops import elementwise as ew
 from fusewright.ops.arrays import full
 from fusewright.ops.einsum import einsum, product
-from fusewright.ops.functions import Selu, atan2, floor_remainder, is_nan
-from fusewright.ops.movement import along, move_axis
-from fusewright.ops.reduction import ArgExtreme, Reduce, Softmax
+from fusewright.ops.functions import Selu, atan2, is_nan
+from fusewright.ops.movement import along
+from fusewright.ops.reduction import ArgExtreme, Softmax
 from fusewright.ops.selection import accumulate
-from fusewright.ops.sizes import contents, sizes
 
 
 def _squared(x: Value) -> Value:
@@ -43,12 +42,14 @@ FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     "DivNoNan": lambda a, b: ew.where(ew.equal(b, 0), 0, a / b),
     "Elu": act.Elu(1.0),
     "Erfc": lambda x: 1 + ew.erf(-x),
+    "FloorDiv": floor_divide,
+    "FloorMod": floor_modulo,
     "Greater": lambda a, b: a > b,
     "GreaterEqual": lambda a, b: a >= b,
     "Inv": act.reciprocal,
     "Invert": ew.bit_not,
-    "IsFinite": lambda x: ew.absolute(x) < np.inf,
-    "IsInf": lambda x: ew.equal(ew.absolute(x), np.inf),
+    "IsFinite": is_finite,
+    "IsInf": is_infinite,
     "IsNan": is_nan,
     "LessEqual": ew.less_equal,
     "LogicalAnd": ew.bit_and,
@@ -99,39 +100,9 @@ def select(call: Call) -> Value:
     return ew.where(along(condition, 0, a.rank) if condition.rank == 1 else condition, a, b)
 
 
-@means("FloorMod")
-def floor_mod(call: Call) -> Value:
-    return _on_sizes(dims.mod, *call.operands) or floor_remainder(*call.operands)
-
-
-@means("FloorDiv")
-def floor_div(call: Call) -> Value:
-    a, b = call.operands
-    if is_float(a.dtype):
-        return ew.floor(a / b)
-    return _on_sizes(dims.floordiv, a, b) or (a - floor_remainder(a, b)) / b
-
-
-def _on_sizes(function: Callable[[Dim, Dim], Dim], a: Value, b: Value) -> Value | None:
-    """Keeps arithmetic on shapes symbolic even where a size may be negative."""
-    left, right = contents(a), contents(b)
-    if left is None or right is None or left.dtype != object or is_float(a.dtype):
-        return None
-    return sizes(np.frompyfunc(function, 2, 1)(left, right.astype(object)), a.dtype)
-
-
 @means("Sum", "Mean", "Max", "Min", "Prod", "Any", "All")
 def reduction(call: Call) -> Value:
-    x, keeps = call[0], bool(call.get("keep_dims"))
-    if not (axes := tuple(sorted(set(call.axes(1, x.rank))))):
-        return x
-    if call.kind in ("Any", "All"):
-        return (
-            ew.cast(Reduce(axes, "Sum", keeps)(ew.cast(x, I32)), BOOL)
-            if call.kind == "Any"
-            else ~call.as_kind("Any", ~x, call[1])
-        )
-    return Reduce(axes, call.kind, keeps)(x)
+    return reduced(call.kind, call[0], call.axes(1, call[0].rank), keepdims=bool(call.get("keep_dims")))
 
 
 @means("ArgMax", "ArgMin")
@@ -157,7 +128,7 @@ def softmax(call: Call) -> Value:
 def matrix_product(call: Call) -> Value:
     flags = ("transpose_a", "transpose_b") if call.kind == "MatMul" else ("adj_x", "adj_y")
     factors = (ew.cast(x, call.get("Tout", x.dtype)) for x in call.operands)
-    return product(*(move_axis(x, -1, -2) if call.get(flag) else x for x, flag in zip(factors, flags)))
+    return product(*(swapped(x, call.get(flag)) for x, flag in zip(factors, flags)))
 
 
 @means("Einsum")

@@ -3,10 +3,11 @@
 import numpy as np
 
 from fusewright.errors import UnsupportedError
+from fusewright.formats.idioms import true_coordinates
 from fusewright.formats.tensorflow.operators.call import Call, means
 from fusewright.formats.unfolding import parts
 from fusewright.ir import Value, dims
-from fusewright.ir.types import BOOL, I32, I64
+from fusewright.ir.types import I32, I64
 from fusewright.ops.arrays import full, positions, take
 from fusewright.ops.elementwise import cast, equal, where
 from fusewright.ops.indexing import GatherElements
@@ -79,10 +80,10 @@ def reduce_segments(call: Call) -> Value:
 
 
 @means("Where")
-def true_coordinates(call: Call) -> Value:
+def find_true(call: Call) -> Value:
     if not call[0].rank:
         raise UnsupportedError("on a scalar")
-    return transpose(call.step.onnx("NonZero", cast(call[0], BOOL)), (1, 0))
+    return true_coordinates(call.step, call[0])
 
 
 @means("TopKV2")

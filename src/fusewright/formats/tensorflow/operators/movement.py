@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fusewright.formats.idioms import split_with_rest, tiled
 from fusewright.formats.tensorflow.operators.call import Call, means
 from fusewright.formats.unfolding import parts
 from fusewright.ir import Dim, Value, constant, dims
@@ -61,10 +62,7 @@ def count(call: Call) -> Value:
 
 @means("Tile")
 def tile(call: Call) -> Value:
-    x, repeats = call[0], call.sizes(1)
-    if all(1 in pair for pair in zip(x.shape, repeats, strict=True)):
-        return expand(x, (size * count for size, count in zip(x.shape, repeats)))
-    return call.step.onnx("Tile", x, repeats=repeats)
+    return tiled(call.step, call[0], call.sizes(1))
 
 
 @means("Reshape")
@@ -124,9 +122,7 @@ def split(call: Call) -> Sequence[Value]:
 
 @means("SplitV")
 def split_by_sizes(call: Call) -> Sequence[Value]:
-    x, given, axis = call[0], call.sizes(1), call.axis(2, call[0].rank)
-    rest = x.shape[axis] - sum(size for size in given if size != -1)
-    return Split(axis, tuple(rest if size == -1 else size for size in given)).outputs(x)
+    return split_with_rest(call[0], call.axis(2, call[0].rank), call.sizes(1))
 
 
 @means("Slice")
