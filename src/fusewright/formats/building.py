@@ -21,6 +21,7 @@ from typing import Any, TypeAlias
 import onnx
 
 from fusewright.errors import ModelError, UnsupportedError
+from fusewright.formats.damage import distrusting_the_node
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.call import Results, Source
 from fusewright.formats.onnx.emitter import NoSpelling, spelled
@@ -28,7 +29,7 @@ from fusewright.formats.onnx.graphs import ModelFile, with_failures
 from fusewright.formats.onnx.header import new_header
 from fusewright.formats.onnx.operators.control import NO_LIMIT, as_scalar
 from fusewright.formats.onnx.translation import Translator, check_dtypes
-from fusewright.formats.reading import Reading, distrusting_the_node
+from fusewright.formats.reading import Reading
 from fusewright.formats.refusals import Refusals
 from fusewright.ir import Array, Dim, DType, Graph, TensorType, Value, constant, dims
 from fusewright.ir.node import as_sequence

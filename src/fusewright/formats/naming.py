@@ -127,6 +127,12 @@ def unreadable(error: OSError | ValueError) -> ModelError:
     return ModelError(f"{getattr(error, 'strerror', error)}; give the path of a model's file or folder")
 
 
+def refuse_several(paths: Sequence[Path], models: str) -> None:
+    if len(paths) > 1:
+        names = ", ".join(path.name for path in paths)
+        raise ModelError(f"the folder holds several {models} ({names}); give the path of one")
+
+
 def refuse_stand_in(start: bytes, subject: str = "it") -> None:
     for pattern, description in _STAND_INS.items():
         if re.match(pattern, start):
@@ -162,9 +168,7 @@ def _in_folder(folder: Path) -> Original | Path:
                 raise
             complaints.append(complaint)
     paths = [original.files[0] for original in originals] or list(filter(_is_onnx, files))
-    if len(paths) > 1:
-        names = ", ".join(path.name for path in paths)
-        raise ModelError(f"the folder holds several models ({names}); give the path of one")
+    refuse_several(paths, "models")
     if paths:
         return originals[0] if originals else paths[0]
     for file in files:

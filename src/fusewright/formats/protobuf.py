@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from fusewright.errors import ModelError
+from fusewright.formats.damage import cut_short
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
@@ -32,4 +32,14 @@ class Schema:
         try:
             return kind.FromString(data)
         except message.DecodeError:
-            raise ModelError("it is cut short or damaged; copy or export it again") from None
+            raise cut_short() from None
+
+
+def read_varint(data: bytes, start: int) -> tuple[int, int]:
+    """A varint, and where it ends."""
+    value = 0
+    for count, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, start + count + 1
+    raise ValueError("a varint does not end")

@@ -42,15 +42,6 @@ def standing_for(inner: Sequence[Value], outer: Sequence[Value]) -> Iterator[Non
         raise
 
 
-@contextmanager
-def distrusting_the_node() -> Iterator[None]:
-    """Lets a reader index and unpack a node's parts without checking each one."""
-    try:
-        yield
-    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
-        raise Unmet(f"has operands or attributes that do not fit together ({error})") from error
-
-
 class Reading:
     """Collects what one node of a file relies on besides its operands."""
 

@@ -1,6 +1,8 @@
 """Collects the nodes that cannot be read, so that one error names them all."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fusewright.errors import UnsupportedError
 
@@ -19,6 +21,17 @@ class Refusals:
             raise UnsupportedError(
                 f"it uses operators that Fusewright does not read: {listed}. Export the model without them"
             )
+
+
+@contextmanager
+def at_input(name: str) -> Iterator[None]:
+    """Names the input whose element type a reader lacks."""
+    try:
+        yield
+    except UnsupportedError as obstacle:
+        raise UnsupportedError(
+            f"it works {obstacle} at its input {name!r}; export it with numeric inputs"
+        ) from None
 
 
 def _entry(kind: str, obstacle: str, count: int) -> str:

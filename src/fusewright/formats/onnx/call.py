@@ -9,6 +9,7 @@ import onnx
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.files import TensorReader, dtype_of
 from fusewright.formats.onnx.functions import Functions
+from fusewright.formats.onnx.surgery import name_of
 from fusewright.formats.onnx.versions import attribute_value, signature, standard_domain
 from fusewright.formats.reading import Reading, standing_for
 from fusewright.ir import DType, Value, constant
@@ -41,7 +42,7 @@ class Source:
 
     @property
     def name(self) -> str:
-        return self.node.name or next(iter(self.node.output), "")
+        return name_of(self.node)
 
     @property
     def label(self) -> str:

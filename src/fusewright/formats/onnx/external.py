@@ -1,6 +1,7 @@
-"""Which other files an ONNX model refers to."""
+"""The tensors of an ONNX model, and the other files that they refer to."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -17,15 +18,22 @@ _PATHS = {
 
 def external_files(model: onnx.ModelProto) -> list[str]:
     """As the model spells them, whether or not a run would reach the tensor."""
-    entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
+    entries = (entry for tensor in tensors_in(model) for entry in tensor.external_data)
     return sorted({str(entry.value) for entry in entries if entry.key == "location"} - {OWN_BYTES})
 
 
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+def size_on_disk(model: onnx.ModelProto, path: Path) -> int:
+    """Of the file and its external data."""
+    parts = {path, *(path.parent / name for name in external_files(model))}
+    return sum(part.stat().st_size for part in parts if part.is_file())
+
+
+def tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
+    """All that a model, a graph or a node holds, at any depth."""
     if isinstance(message, onnx.TensorProto):
         yield message
         return
     for field, value in message.ListFields():
         if field.name in _PATHS:
             for inner in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors(inner)
+                yield from tensors_in(inner)

@@ -8,6 +8,7 @@ import onnx
 from onnx import GraphProto, ModelProto, TensorProto
 
 from fusewright.formats.onnx import files
+from fusewright.formats.protobuf import read_varint
 
 #: A smaller tensor is copied.
 MIN_BYTES = 1 << 18
@@ -79,24 +80,14 @@ def _fields(data: bytes, message: slice) -> list[_Field]:
     fields: list[_Field] = []
     start, most = message.start, _length(message) // _BYTES_PER_FIELD
     while start < message.stop:
-        tag, end = _decoded(data, start)
-        value, end = _decoded(data, end)
+        tag, end = read_varint(data, start)
+        value, end = read_varint(data, end)
         payload = slice(end, end := end + value) if tag & 7 == _DELIMITED else None
         if tag & 7 not in (_VARINT, _DELIMITED) or end > message.stop or len(fields) == most:
             raise ValueError("not a few large fields")
         fields.append(_Field(tag >> 3, slice(start, end), payload))
         start = end
     return fields
-
-
-def _decoded(data: bytes, start: int) -> tuple[int, int]:
-    """A varint, and where it ends."""
-    value = 0
-    for count, byte in enumerate(data[start : start + 10]):
-        value |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return value, start + count + 1
-    raise ValueError("a varint does not end")
 
 
 def _encoded(value: int) -> bytes:

@@ -11,12 +11,12 @@ from typing import Protocol
 import onnx
 
 from fusewright.errors import UnsupportedError
+from fusewright.formats.damage import distrusting_the_node
 from fusewright.formats.onnx import operators
 from fusewright.formats.onnx.call import READERS, Call, Source
 from fusewright.formats.onnx.opaque import OpaqueNodes
 from fusewright.formats.onnx.twins import Twins
 from fusewright.formats.onnx.versions import signature
-from fusewright.formats.reading import distrusting_the_node
 from fusewright.ir import Dim, Node, Requirement, Symbol, TensorType, Value, dims
 from fusewright.ir.graph import producers, upstream
 from fusewright.ir.node import as_sequence, map_dims

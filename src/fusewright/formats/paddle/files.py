@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fusewright.errors import ModelError
+from fusewright.formats.naming import refuse_several
 
 #: What the name of a sequence input gains, for the input that holds its lengths.
 LENGTHS = ".lengths"
@@ -71,9 +72,7 @@ def _in_folder(folder: Path) -> list[Path] | None:
     files = sorted(file for file in folder.iterdir() if file.is_file())
     # For one name, ".json" sorts first and so wins.
     programs = {file.stem: file for file in reversed(files) if _is_program(file)}
-    if len(programs) > 1:
-        names = ", ".join(sorted(file.name for file in programs.values()))
-        raise ModelError(f"the folder holds several Paddle models ({names}); give the path of one")
+    refuse_several(sorted(programs.values()), "Paddle models")
     parts = [file for suffix in (_WEIGHTS, *_CHECKPOINTS) for file in files if file.suffix.lower() == suffix]
     return next(map(model_files, [*programs.values(), *parts]), None)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright.errors import ModelError
+from fusewright.formats.damage import cut_short
 from fusewright.formats.paddle.messages import SCHEMA
 from fusewright.formats.paddle.program import Block, Operation, Program, Slot, Variable, element_type
 
@@ -20,6 +21,8 @@ _RENAMED = {
 
 def parse_pdmodel(data: bytes) -> Program:
     message = SCHEMA.parse("Program", data)
+    if not message.blocks:
+        raise cut_short()
     main = message.blocks[0]
     dense = {each.name: each for each in main.variables if each.type.kind == _DENSE}
     operations = _operations(dict(enumerate(message.blocks)), 0)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from fusewright.errors import ModelError
+from fusewright.formats.damage import cut_short
 from fusewright.formats.paddle.program import Block, Operation, Program, Slot, Variable, element_type
 
 _TYPES = {"f": "float", "bf": "bfloat", "i": "int", "ui": "uint"}
@@ -26,7 +26,7 @@ def parse_pir(data: bytes) -> Program:
     try:
         document = json.loads(data)
     except ValueError:
-        raise ModelError("it is cut short or damaged; copy or export it again") from None
+        raise cut_short() from None
     parser = _Parser()
     body = parser.block(document["program"]["regions"][0])
     outputs = {name: variable for _, name, variable in sorted(parser.fetches)}

@@ -71,12 +71,8 @@ def _nested(block: Block) -> list[Block]:
 
 
 def _parse(path: Path) -> Program:
-    try:
+    with distrusting_the_file():
         program = (parse_pir if path.suffix.lower() == ".json" else parse_pdmodel)(path.read_bytes())
-    except OSError as error:
-        raise ModelError(f"{error.strerror}; give the model's folder or one of its files") from None
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
-        raise ModelError("it is not a Paddle program, or is damaged; copy or export it again") from None
     if not program.output_names:
         raise ModelError(
             "it names no outputs, like the program of a training checkpoint; "

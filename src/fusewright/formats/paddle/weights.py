@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fusewright.errors import Error, ModelError
+from fusewright.formats.damage import has_shape
 from fusewright.formats.paddle.messages import SCHEMA
 from fusewright.formats.paddle.program import Variable, element_type
 from fusewright.ir import Array
@@ -68,8 +69,7 @@ def _fits(array: Array, variable: Variable) -> bool:
         return False
     if array.size == 1 and all(abs(size) == 1 for size in variable.shape):
         return True
-    pairs = zip(variable.shape, array.shape)
-    return array.ndim == len(variable.shape) and all(wanted in (-1, size) for wanted, size in pairs)
+    return has_shape(array, variable.shape)
 
 
 def _mismatch(path: Path, cause: str) -> ModelError:

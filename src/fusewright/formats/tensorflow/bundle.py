@@ -2,8 +2,6 @@
 
 import struct
 from collections.abc import Iterator
-from io import BytesIO
-from itertools import count
 from pathlib import Path
 
 import google_crc32c
@@ -11,6 +9,7 @@ import numpy as np
 
 from fusewright.errors import ModelError
 from fusewright.formats.damage import damaged
+from fusewright.formats.protobuf import read_varint
 from fusewright.formats.tensorflow.messages import SCHEMA, dtype_of, shape_of
 from fusewright.ir import Array
 
@@ -62,35 +61,33 @@ def _checksum(data: bytes) -> int:
 
 
 def _table(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The entries of a LevelDB table. Its footer locates a block that locates all the others."""
+    """The entries of a LevelDB table. Its footer locates the metadata, then a block that locates the rest."""
     if not data.endswith(_MAGIC):
         raise ValueError
-    footer = BytesIO(data[-_FOOTER_SIZE:])
-    _varint(footer), _varint(footer)  # The place of the metadata.
-    for _, place in _block(data, footer):
-        yield from _block(data, BytesIO(place))
+    start, size = _varints(data[-_FOOTER_SIZE:], 0, 4)[2:4]
+    for _, place in _block(data, start, size):
+        start, size, _ = _varints(place, 0, 2)
+        yield from _block(data, start, size)
 
 
-def _block(data: bytes, place: BytesIO) -> Iterator[tuple[bytes, bytes]]:
+def _block(data: bytes, start: int, size: int) -> Iterator[tuple[bytes, bytes]]:
     """Each key is stored as what it adds to a prefix of the one before."""
-    start = _varint(place)
-    end = start + _varint(place)
+    end = start + size
     restarts, compression, checksum = struct.unpack_from("<IBI", data, end - 4)
     if compression or checksum != _checksum(data[start : end + 1]):
         raise ValueError
-    size = end - start - 4 * (restarts + 1)
-    entries, key = BytesIO(data[start:end]), b""
-    while entries.tell() < size:
-        shared, added, length = (_varint(entries) for _ in range(3))
-        key = key[:shared] + entries.read(added)
-        yield key, entries.read(length)
+    key = b""
+    while start < end - 4 * (restarts + 1):
+        shared, added, length, start = _varints(data, start, 3)
+        key = key[:shared] + data[start : start + added]
+        start += added + length
+        yield key, data[start - length : start]
 
 
-def _varint(stream: BytesIO) -> int:
-    number = 0
-    for shift in count(0, 7):
-        (byte,) = stream.read(1)
-        number |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            break
-    return number
+def _varints(data: bytes, start: int, count: int) -> list[int]:
+    """`count` numbers, and then where they end."""
+    numbers = []
+    for _ in range(count):
+        number, start = read_varint(data, start)
+        numbers.append(number)
+    return [*numbers, start]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fusewright.errors import ModelError
+from fusewright.formats.naming import refuse_several
 
 SAVED_MODEL = "saved_model.pb"
 #: The place of a SavedModel's weights within its folder, without their suffixes.
@@ -21,9 +22,7 @@ def model_files(path: Path) -> list[Path] | None:
         return [folder / SAVED_MODEL, *sorted((folder / VARIABLES.parent).glob(f"{VARIABLES.name}.*"))]
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     graphs = list(filter(_is_frozen, files))
-    if len(graphs) > 1:
-        names = ", ".join(graph.name for graph in graphs)
-        raise ModelError(f"the folder holds several frozen graphs ({names}); give the path of one")
+    refuse_several(graphs, "frozen graphs")
     if not graphs:
         for file in files:
             _refuse_relative(file)

@@ -8,6 +8,7 @@ from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.building import Builder
 from fusewright.formats.damage import distrusting_the_file
 from fusewright.formats.network import Network
+from fusewright.formats.refusals import at_input
 from fusewright.formats.tensorflow import oracle
 from fusewright.formats.tensorflow.files import SAVED_MODEL, VARIABLES, model_files
 from fusewright.formats.tensorflow.frames import structure
@@ -92,12 +93,8 @@ def _input(builder: Builder, name: str, code: int, shape: list[int] | None) -> V
         raise UnsupportedError(
             f"its input {name!r} has no declared rank; export it with a shape, in which any size may be None"
         )
-    try:
+    with at_input(name):
         return builder.input(name, dtype_of(code), shape)
-    except UnsupportedError as obstacle:
-        raise UnsupportedError(
-            f"it works {obstacle} at its input {name!r}; export it with numeric inputs"
-        ) from None
 
 
 def _network(builder: Builder, outputs: Mapping[str, Item]) -> Network:

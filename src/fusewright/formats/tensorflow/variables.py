@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from fusewright.errors import ModelError, UnsupportedError
+from fusewright.formats.damage import has_shape
 from fusewright.formats.tensorflow.bundle import REMEDY, Bundle
 from fusewright.formats.tensorflow.graphs import CALLS, Library, Nodes, Operation, Port, in_order
 from fusewright.formats.tensorflow.messages import Attributes
@@ -57,21 +58,15 @@ def stored_values(
         if identity_of(variable) not in keys:
             raise UnsupportedError("with no whole stored value")
         array = bundle()[keys[identity_of(variable)]]
-        declared = variable.attributes["dtype"], variable.attributes["shape"]
-        if array.dtype != declared[0] or not _fits(array.shape, declared[1]):
+        dtype, shape = variable.attributes["dtype"], variable.attributes["shape"]
+        if array.dtype != dtype or not (shape is None or has_shape(array, shape)):
             raise ModelError(
-                f"its variable {variable.name!r} is {declared[0]}{declared[1]}, but the stored one is "
+                f"its variable {variable.name!r} is {dtype}{shape}, but the stored one is "
                 f"{array.dtype}{list(array.shape)}, so the weights belong to another model; {REMEDY}"
             )
         return array
 
     return value_of
-
-
-def _fits(shape: tuple[int, ...], declared: list[int] | None) -> bool:
-    if declared is None:
-        return True
-    return len(shape) == len(declared) and all(wanted in (size, -1) for size, wanted in zip(shape, declared))
 
 
 def identity_of(variable: Operation) -> str:
@@ -109,5 +104,6 @@ def _stored_keys(assignments: Iterable[Assignment]) -> Iterator[tuple[str, bytes
 
 
 def _texts(constant: Operation) -> list[bytes]:
-    assert isinstance(constant.attributes, Attributes)
+    if constant.kind != "Const" or not isinstance(constant.attributes, Attributes):
+        raise UnsupportedError("it computes the names of its weights; export it with plain variables only")
     return list(constant.attributes.messages["value"].tensor.texts)

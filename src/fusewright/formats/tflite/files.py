@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fusewright.errors import ModelError
+from fusewright.formats.naming import refuse_several
 
 #: The second four bytes of every model.
 IDENTIFIER = b"TFL3"
@@ -13,9 +13,7 @@ def model_files(path: Path) -> list[Path] | None:
     if not path.is_dir():
         return [path] if _has_suffix(path) or _has_identifier(path) else None
     models = sorted(filter(_has_suffix, path.iterdir()))
-    if len(models) > 1:
-        names = ", ".join(model.name for model in models)
-        raise ModelError(f"the folder holds several TFLite models ({names}); give the path of one")
+    refuse_several(models, "TFLite models")
     return models or None
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import tflite
 
-from fusewright.errors import ModelError, UnsupportedError
+from fusewright.errors import ModelError
 from fusewright.formats.building import Builder, Step
 from fusewright.formats.damage import damaged, distrusting_the_file
 from fusewright.formats.network import Network
+from fusewright.formats.refusals import at_input
 from fusewright.formats.tensorflow.graphs import in_order
 from fusewright.formats.tensorflow.lists import values_of
 from fusewright.formats.tensorflow.loops import while_loop
@@ -137,14 +138,10 @@ def _kind(code: Any) -> str:
 
 
 def _input(builder: Builder, name: str, tensor: Any) -> Value:
-    try:
+    with at_input(name):
         return builder.input(
             name, dtype_of(tensor), vector(tensor, "ShapeSignature") or vector(tensor, "Shape")
         )
-    except UnsupportedError as obstacle:
-        raise UnsupportedError(
-            f"it works {obstacle} at its input {name!r}; export it with numeric inputs"
-        ) from None
 
 
 def _text(name: bytes | None) -> str:

@@ -5,8 +5,8 @@ import onnx
 from fusewright.formats.onnx import files
 from fusewright.formats.onnx.call import Source
 from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
+from fusewright.formats.onnx.external import tensors_in
 from fusewright.formats.onnx.portability import is_portable
-from fusewright.formats.onnx.scopes import all_nodes, nested_graphs
 from fusewright.formats.onnx.versions import signature
 from fusewright.ir import Value
 from fusewright.ir.types import UNKNOWN
@@ -36,12 +36,9 @@ def self_contained(source: Source) -> onnx.NodeProto:
     """A copy of the node that holds its tensors itself, since external files do not travel with it."""
     copy = onnx.NodeProto()
     copy.CopyFrom(source.node)
-    for node in all_nodes([copy]):
-        tensors = [tensor for attribute in node.attribute for tensor in (attribute.t, *attribute.tensors)]
-        tensors += [tensor for graph in nested_graphs(node) for tensor in graph.initializer]
-        for tensor in tensors:
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                array = source.file.tensors(tensor)
-                tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
-                files.store_inline(tensor, array)
+    for tensor in tensors_in(copy):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            array = source.file.tensors(tensor)
+            tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
+            files.store_inline(tensor, array)
     return copy
