@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from formats.onnx_support import assert_agrees, noise, opaque_nodes, single_node
+from formats.onnx_support import TOLERANCE, assert_agrees, noise, opaque_nodes, oracle, single_node
 
+import fusewright as fw
 from fusewright.formats.onnx.reader import read_onnx
+from fusewright.verify.compare import output_error
 
 B, S, HEADS, WIDTH, PAST = 2, 3, 4, 16, 5
 D = HEADS * WIDTH
@@ -248,3 +250,53 @@ def test_an_option_that_is_not_implemented_is_never_ignored(op_type, operands, a
     model, _ = node(op_type, operands, num_heads=HEADS, **attributes)
     (opaque,) = opaque_nodes(read_onnx(model))
     assert reason in opaque.op.reason
+
+
+def whole(dtype, *shape):
+    """Of seven bits, which no kernel of ONNX Runtime's saturates on."""
+    return (np.clip(noise(*shape) * 20, -63, 63) + 64 * (dtype == np.uint8)).astype(dtype)
+
+
+@pytest.mark.parametrize("padding", ["none", "lengths", "keys"])
+@pytest.mark.parametrize(("dtype", "columns", "past"), [(np.int8, (3 * D,), 0), (np.uint8, (), PAST)])
+def test_quantized_attention(check, padding, dtype, columns, past):
+    scales = np.float32(0.03), (np.abs(noise(*columns)) + 1) / np.float32(100)
+    zeros = np.uint8(61), np.full(columns, 64 * (dtype == np.uint8), dtype)
+    operands = [whole(np.uint8, B, S, 8), whole(dtype, 8, 3 * D), noise(3 * D), *scales]
+    operands += [paddings(past + S)[padding], *zeros, *[noise(2, B, HEADS, past, WIDTH)] * bool(past)]
+    check("QAttention", operands, 2 if past else 1, num_heads=HEADS, unidirectional=int(past > 0))
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(("dtype", "columns"), [(np.int8, (16,)), (np.uint8, ())])
+def test_quantized_lstm(check, direction, dtype, columns):
+    count = 2 if direction == "bidirectional" else 1
+    scale = (np.abs(noise(count, *columns)) + 1) / 100
+    zero = np.full(scale.shape, 64 * (dtype == np.uint8), dtype)
+    operands = [
+        noise(6, B, 5),
+        whole(dtype, count, 5, 16),
+        whole(dtype, count, 4, 16),
+        noise(count, 32),
+        None,
+    ]
+    operands += [
+        noise(count, B, 4),
+        noise(count, B, 4, seed=1),
+        noise(count, 12),
+        scale,
+        zero,
+        scale / 2,
+        zero,
+    ]
+    check("DynamicQuantizeLSTM", operands, 3, fixed=(1, 2, 8, 9, 10, 11), hidden_size=4, direction=direction)
+
+
+def test_packed_weights_may_be_inputs_too():
+    operands = [noise(B, 32), whole(np.uint8, 6, 2, 8), noise(12), whole(np.uint8, 6)]
+    attributes = {"K": 32, "N": 6, "bits": 4, "block_size": 16}
+    model, inputs = node("MatMulNBits", operands, fixed=(1, 2, 3), **attributes)
+    model.graph.input.extend(node("MatMulNBits", operands, **attributes)[0].graph.input[1:])
+    engine = fw.compile(model)
+    for given in (inputs, {**inputs, "in1": operands[1][::-1].copy()}):
+        assert output_error(engine.run(given), oracle(model, given)) <= TOLERANCE

@@ -6,6 +6,7 @@ from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.call import Call, Results
 from fusewright.formats.onnx.operators.attention import rotated
 from fusewright.formats.onnx.operators.microsoft import reads_microsoft
+from fusewright.formats.onnx.operators.quantization import by_column, integer_product
 from fusewright.ir import Dim, Value, dims
 from fusewright.ir.types import I64
 from fusewright.ops.activations import clip
@@ -35,12 +36,27 @@ def read_attention(call: Call) -> Results:
     neutral = {"do_rotary": 0, "past_present_share_buffer": 0, "rotary_embedding_dim": 0}
     call.refuse_others(6, *_COMMON_ATTRIBUTES, "qkv_hidden_sizes", **neutral)
     packed = added(matmul(call[0], call[1]), call.optional(2))
+    return _self_attention(call, packed, call.optional(4), call.optional(3), call.optional(5))
+
+
+@reads_microsoft("QAttention")
+def read_quantized_attention(call: Call) -> Results:
+    call.refuse_others(9, *_COMMON_ATTRIBUTES, do_rotary=0, past_present_share_buffer=0)
+    sums = integer_product(call[0], call.optional(6), call[1], call.optional(7))
+    packed = cast(sums, call[2].dtype) * (reshape(call[3], ()) * by_column(call[4])) + call[2]
+    return _self_attention(call, packed, call.optional(8), call.optional(5), None)
+
+
+def _self_attention(
+    call: Call, packed: Value, past: Value | None, padding: Value | None, bias: Value | None
+) -> Results:
+    """`packed` holds the queries, keys and values side by side."""
     widths = call.param("qkv_hidden_sizes") or [packed.shape[2] // 3] * 3
     query, key, value = (
         split_heads(x, call.param("num_heads")) for x in Split(2, tuple(widths)).outputs(packed)
     )
-    past = [pick(call[4], 0, number) for number in (0, 1)] if call.optional(4) else []
-    y, *present = _attention(call, query, [key, value], past, call.optional(3))
+    earlier = [pick(past, 0, number) for number in (0, 1)] if past else []
+    y, *present = _attention(call, query, [key, value], earlier, padding, bias)
     return [y, stack(present, 0)] if call.wants(1) else y
 
 
@@ -56,17 +72,23 @@ def read_multi_head_attention(call: Call) -> Results:
         parts = Split(0, tuple(x.shape[2] for x in operands)).outputs(bias)
         operands = [x + part for x, part in zip(operands, parts)]
     query, *new = (split_heads(x, heads) if x.rank == 3 else x for x in operands)
-    return _attention(call, query, new, [call[6], call[7]] if call.optional(6) else [], call.optional(4))
+    past = [call[6], call[7]] if call.optional(6) else []
+    return _attention(call, query, new, past, call.optional(4), call.optional(5))
 
 
 def _attention(
-    call: Call, query: Value, new: Sequence[Value], past: Sequence[Value], padding: Value | None
+    call: Call,
+    query: Value,
+    new: Sequence[Value],
+    past: Sequence[Value],
+    padding: Value | None,
+    bias: Value | None,
 ) -> list[Value]:
     """The output, then all keys and values. `new` and `past` hold a key and a value."""
     key, value = [concat(parts, 2) for parts in zip(past, new)] or new
     batch, _, queries, _ = query.shape
     keys, dtype = key.shape[2], widened(query).dtype
-    masks = [widened(call[5])] if call.optional(5) else []
+    masks = [widened(bias)] if bias else []
     if padding:
         hidden = call.param("mask_filter_value", _DEFAULT_FILTER_VALUE)
         masks.append(as_mask(_is_unpadded(call, padding, batch, queries, keys), dtype, hidden))

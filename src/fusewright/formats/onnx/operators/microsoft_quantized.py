@@ -1,8 +1,7 @@
 """ONNX Runtime's own quantized operators, read as float operators between Dequantize and Quantize."""
 
 from collections.abc import Callable, Mapping
-
-import numpy as np
+from functools import partial
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.call import Call
@@ -15,15 +14,16 @@ from fusewright.formats.onnx.operators.quantization import (
     integer_product,
 )
 from fusewright.formats.onnx.operators.window import average_pool
-from fusewright.ir import Array, Value, constant, dims
+from fusewright.ir import Dim, Value, constant, dims
 from fusewright.ir.types import F32, I8, U8
 from fusewright.ops.activations import LeakyRelu, sigmoid
-from fusewright.ops.arrays import added, take
-from fusewright.ops.elementwise import add, cast, mul, where
+from fusewright.ops.arrays import added, stack, take
+from fusewright.ops.elementwise import add, cast, mul, shift_right, where
 from fusewright.ops.matmul import matmul
-from fusewright.ops.movement import concat, move_axis, reshape
+from fusewright.ops.movement import concat, move_axis, narrow, reshape, transpose
 from fusewright.ops.quantization import Blocks, Dequantize, Quantize
 from fusewright.ops.reduction import Softmax, mean
+from fusewright.ops.stored import rearranged
 
 
 def _real(call: Call, first: int) -> Value:
@@ -114,13 +114,20 @@ def read_matmul_n_bits(call: Call) -> Value:
     depth, columns, block, bits = call.param("K"), call.param("N"), call.param("block_size"), _bits(call)
     call.require.that(min(depth, columns, block) > 0, "positive sizes")
     blocks = dims.as_number(dims.ceildiv(depth, block))
-    weights = constant(_unpacked(_stored(call[1]).reshape(columns, -1), bits, depth).T)
+
+    def by_block(x: Value) -> Value:
+        return rearranged(x, lambda each: transpose(reshape(each, (columns, blocks)), (1, 0)))
+
+    def unpacked_columns(packed: Value, count: int) -> Value:
+        rows = (columns, dims.floordiv(packed.type.size, columns))
+        return rearranged(packed, lambda each: transpose(_unpacked(reshape(each, rows), bits, count), (1, 0)))
+
+    weights, scale = unpacked_columns(call[1], depth), by_block(call[2])
     zero, given = constant(1 << bits - 1, U8), call.optional(3)
     if given and given.dtype == U8:
-        zero = constant(_unpacked(_stored(given).reshape(columns, -1), bits, blocks).T)
+        zero = unpacked_columns(given, blocks)
     elif given:  # Zero points that are floats need not be whole.
-        weights, zero = cast(weights, F32), constant(_stored(given).reshape(columns, blocks).T)
-    scale = constant(_stored(call[2]).reshape(columns, blocks).T)
+        weights, zero = cast(weights, F32), by_block(given)
     matrix = Dequantize(call[0].dtype, Blocks(0, block))(weights, scale, zero)
     return added(matmul(call[0], matrix), call.optional(5))
 
@@ -132,10 +139,11 @@ def read_gather_block_quantized(call: Call) -> Value:
     zero = computable(given) if given else constant(0, table.dtype)
     if call[0].dtype == U8:
         bits = _bits(call)
-        table = constant(_unpacked(_stored(table), bits, table.data.shape[-1] * 8 // bits))
-        zero = constant(
-            _unpacked(_stored(given), bits, _stored(scale).shape[-1]) if given else U8.type(1 << bits - 1)
-        )
+        table = rearranged(table, partial(_unpacked, bits=bits, count=table.shape[-1] * (8 // bits)))
+        if given:
+            zero = rearranged(given, partial(_unpacked, bits=bits, count=scale.shape[-1]))
+        else:
+            zero = constant(1 << bits - 1, U8)
     elif table.dtype != I8:
         raise UnsupportedError(f"on {call[0].dtype}")
     blocks = Blocks(call.axis(table.rank, "quantize_axis", 1), call.param("block_size", 128))
@@ -150,13 +158,8 @@ def _bits(call: Call) -> int:
     return int(bits)
 
 
-def _stored(value: Value) -> Array:
-    if value.array is None:
-        raise UnsupportedError("with weights that are not stored in the model")
-    return value.array
-
-
-def _unpacked(packed: Array, bits: int, count: int) -> Array:
+def _unpacked(packed: Value, bits: int, count: Dim) -> Value:
     """The first `count` numbers along the last axis. The low bits of a byte come first."""
-    parts = [(packed >> shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)]
-    return np.stack(parts, -1).reshape(*packed.shape[:-1], -1)[..., :count]
+    parts = [shift_right(packed, shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)]
+    numbers = reshape(stack(parts, -1), (*packed.shape[:-1], packed.shape[-1] * len(parts)))
+    return narrow(numbers, -1, 0, count)

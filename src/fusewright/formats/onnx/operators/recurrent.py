@@ -1,17 +1,22 @@
-"""LSTM, GRU and RNN."""
+"""LSTM, GRU and RNN, and ONNX Runtime's quantized LSTM."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.call import Call, Results, reads
+from fusewright.formats.onnx.dialect import MICROSOFT
+from fusewright.formats.onnx.operators.quantization import dynamically_quantized
 from fusewright.ir import Dim, Shape, Value
 from fusewright.ops import activations as act
 from fusewright.ops.arrays import added, chunks, full, pad_axis, pick, stack
 from fusewright.ops.elementwise import tanh
 from fusewright.ops.functions import ThresholdedRelu, softsign
-from fusewright.ops.movement import move_axis, narrow, reshape
+from fusewright.ops.movement import move_axis, narrow, reshape, unsqueeze
+from fusewright.ops.quantization import Dequantize
 from fusewright.ops.recurrent import Cell, GruCell, LstmCell, PlainCell, Recurrence, project
+from fusewright.ops.stored import rearranged
 
 Activation = Callable[[Value], Value]
 
@@ -41,23 +46,57 @@ DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, Tr
 
 @reads(*LAYERS)
 def read_recurrent(call: Call) -> Results:
-    gates, state_count, _ = LAYERS[call.op_type]
-    directions, batch_first = DIRECTIONS[call.param("direction")], bool(call.param("layout"))
+    return _layer(call, call.op_type, call[0], call[1], call[2], partial(_cell, call))
+
+
+@dataclass(frozen=True)
+class _QuantizingCell(LstmCell):
+    def step(self, projected: Value, state: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
+        return super().step(projected, [_rounded(state[0]), state[1]], weights)
+
+
+def _rounded(x: Value) -> Value:
+    return Dequantize(x.dtype)(*dynamically_quantized(x))
+
+
+@reads("DynamicQuantizeLSTM", domain=MICROSOFT)
+def read_quantized_lstm(call: Call) -> Results:
+    """Rounds the whole input to bytes, and each hidden state, as ONNX Runtime does on one thread."""
+    # Its stand-in for the state of a sequence that has ended would decide how the others are rounded.
+    if call.optional(4):
+        raise UnsupportedError("with sequence lengths")
+
+    def weights(position: int, scale: int) -> Value:
+        stored = rearranged(call[position], lambda each: move_axis(each, 1, 2))
+        parameters = (call[at] for at in (scale, scale + 1))
+        return Dequantize(call[0].dtype)(stored, *(unsqueeze(p, *range(p.rank, 3)) for p in parameters))
+
+    cell = partial(_QuantizingCell, couples_gates=bool(call.param("input_forget")))
+    return _layer(call, "LSTM", _rounded(call[0]), weights(1, 8), weights(2, 10), cell)
+
+
+def _layer(
+    call: Call, kind: str, x: Value, of_input: Value, of_state: Value, make_cell: Callable[..., Cell]
+) -> Results:
+    """With these operands in place of the first three. A cell is made from its activations and its limit."""
+    gates, state_count, defaults = LAYERS[kind]
+    directions, batch_first = DIRECTIONS[call.param("direction", "forward")], bool(call.param("layout"))
+    cells = [make_cell(each, call.param("clip")) for each in _by_cell(call, defaults, len(directions))]
 
     def time_major(x: Value) -> Value:
         call.require.that(x.rank == 3, f"an input and states of rank 3, not {x.rank}")
         return move_axis(x, 1, 0) if batch_first else x
 
-    x = time_major(call[0])
+    x = time_major(x)
     _, batch, width = x.shape
-    size = call.require.equal(call[2].shape[-1], call.param("hidden_size", call[2].shape[-1]))
+    size = call.require.equal(of_state.shape[-1], call.param("hidden_size", of_state.shape[-1]))
     each = partial(_by_direction, call, len(directions))
-    inputs, recurrent = each(call[1], (gates * size, width)), each(call[2], (gates * size, size))
+    inputs, recurrent = each(of_input, (gates * size, width)), each(of_state, (gates * size, size))
     biases, peepholes = each(call.optional(3), (2 * gates * size,)), each(call.optional(7), (3 * size,))
     initial = [each(given and time_major(given), (batch, size)) for given in map(call.optional, (5, 6))]
     lengths = call.optional(4) and reshape(call[4], (batch,))
     outputs, finals = [], []
-    for number, (backward, cell) in enumerate(zip(directions, _cells(call, len(directions)))):
+    for number, (backward, cell) in enumerate(zip(directions, cells)):
         bias, extra = _split_bias(cell, biases[number] if biases else None, size)
         weights = [recurrent[number], *extra, *peepholes[number : number + 1]]
         state = [
@@ -87,18 +126,19 @@ def _split_bias(cell: Cell, bias: Value | None, size: Dim) -> tuple[Value | None
     return of_input + of_state, []
 
 
-def _cells(call: Call, count: int) -> Iterator[Cell]:
-    defaults = LAYERS[call.op_type][2]
+def _cell(call: Call, activations: Sequence[Activation], limit: float | None) -> Cell:
+    if call.op_type == "LSTM":
+        return LstmCell(activations, limit, bool(call.param("input_forget")))
+    if call.op_type == "GRU":
+        return GruCell(activations, limit, bool(call.param("linear_before_reset")))
+    return PlainCell(activations, limit)
+
+
+def _by_cell(call: Call, defaults: list[str], count: int) -> list[list[Activation]]:
+    """The activations of each of `count` cells."""
     activations = list(_activations(call, call.param("activations") or defaults * count))
     call.require.that(len(activations) >= len(defaults) * count, f"{len(defaults) * count} activations")
-    for number in range(count):
-        common = activations[number * len(defaults) :], call.param("clip")
-        if call.op_type == "LSTM":
-            yield LstmCell(*common, bool(call.param("input_forget")))
-        elif call.op_type == "GRU":
-            yield GruCell(*common, bool(call.param("linear_before_reset")))
-        else:
-            yield PlainCell(*common)
+    return [activations[number * len(defaults) :] for number in range(count)]
 
 
 def _activations(call: Call, names: Sequence[str]) -> Iterator[Activation]:
