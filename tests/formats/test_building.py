@@ -10,7 +10,9 @@ from fusewright.formats.idioms import floor_divide, floor_modulo
 from fusewright.ir import constant
 from fusewright.ir.types import F32, I64
 from fusewright.ops.arrays import take
+from fusewright.ops.elementwise import mul
 from fusewright.ops.movement import reshape
+from fusewright.ops.selection import accumulate
 from fusewright.ops.sizes import sizes
 from fusewright.verify.oracle import Oracle
 
@@ -146,3 +148,12 @@ def test_integers_are_divided_as_in_python(meaning, wanted):
     x = builder.input("x", a.dtype, a.shape)
     y = one(builder, "divide", lambda step: meaning(x, constant(b)), x)
     assert_gives(builder.network({"y": y}), {"x": a}, wanted(a, b))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_running_product_is_written_in_an_opset_without_one(axis):
+    builder = Builder("test")
+    x = builder.input("x", F32, [None, 3])
+    network = builder.network({"y": one(builder, "product", lambda step: accumulate(x, axis, mul), x)})
+    assert_gives(network, {"x": X}, np.cumprod(X, axis))
+    assert_gives(fw.optimize(fw.Model(network), verify=False)._network, {"x": X}, np.cumprod(X, axis))

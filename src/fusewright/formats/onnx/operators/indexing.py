@@ -1,11 +1,11 @@
 """Gathering and scattering by tuples of indices, selecting by mask or rank, and running totals."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from fusewright.formats.onnx.call import Call, Results, reads
-from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, writes
+from fusewright.formats.onnx.emitter import Emitter, NoSpelling, Tensor, Written, writes
 from fusewright.formats.reading import Undecided
 from fusewright.ir import Shape, Value, dims
 from fusewright.ir.types import BOOL, I64
@@ -214,7 +214,9 @@ def read_cumulative(call: Call) -> Value:
 
 
 @writes(Accumulate)
-def write_accumulate(emit: Emitter, op: Accumulate, x: Value) -> Tensor:
+def write_accumulate(emit: Emitter, op: Accumulate, x: Value) -> Written:
+    if op.combine == mul and not emit.has("CumProd"):
+        return _running(mul, x, op.axis, 1, "CumProd")
     for op_type, combine in CUMULATIVE.items():
         if combine == op.combine:
             return emit(op_type, x, axis=op.axis)
@@ -224,16 +226,21 @@ def write_accumulate(emit: Emitter, op: Accumulate, x: Value) -> Tensor:
 @reads("LogCumSumExp")
 def read_log_cum_sum_exp(call: Call) -> Value:
     """Each prefix needs a shift of its own, so no single cumulative sum will do."""
-    axis = call.axis(call[0].rank)
-    rows = move_axis(widened(call[0]), axis, 0)
+
+    def log_add_exp(a: Value, b: Value) -> Value:
+        peak = maximum(a, b)
+        return where(absolute(peak) < np.inf, peak + log1p(exp(-absolute(a - b))), peak)
+
+    x = call[0]
+    return cast(_running(log_add_exp, widened(x), call.axis(x.rank), -np.inf, call.source.name), x.dtype)
+
+
+def _running(combine: Callable[[Value, Value], Value], x: Value, axis: int, start: float, name: str) -> Value:
+    """Each element combined with all before it, by a loop."""
+    rows = move_axis(x, axis, 0)
 
     def step(iteration: Value, state: list[Value], captures: list[Value]) -> Fragment:
-        a, b = state[0], take(captures[0], iteration)
-        peak = maximum(a, b)
-        prefix = where(absolute(peak) < np.inf, peak + log1p(exp(-absolute(a - b))), peak)
-        return Fragment([prefix, prefix])
+        return Fragment([combine(state[0], take(captures[0], iteration))] * 2)
 
-    _, prefixes = scan(
-        rows.shape[0], [full(rows.shape[1:], -np.inf, rows.dtype)], [rows], step, call.source.name
-    )
-    return cast(move_axis(prefixes, 0, axis), call[0].dtype)
+    _, prefixes = scan(rows.shape[0], [full(rows.shape[1:], start, x.dtype)], [rows], step, name)
+    return move_axis(prefixes, 0, axis)
