@@ -268,3 +268,8 @@ def test_forward_gradients_are_kept():
 def test_a_view_that_negates_lazily():
     x = torch.randn(4, dtype=torch.complex64).conj().imag
     torch.testing.assert_close(compiled(lambda x: x + 1)(x), x + 1)
+
+
+def test_an_ordinary_model_compiles_without_a_warning(recwarn):
+    compiled(small_network())(torch.randn(1, 3, 5, 5))
+    assert [str(each.message) for each in recwarn if each.category is not DeprecationWarning] == []

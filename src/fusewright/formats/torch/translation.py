@@ -1,6 +1,7 @@
 """Has PyTorch's exporter spell a program in ONNX, and refuses what that would silently lose."""
 
 import logging
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -30,9 +31,14 @@ class Translation:
     @classmethod
     def of(cls, program: ExportedProgram) -> Self:
         _refuse_complex(program)
-        with explaining(
-            UnsupportedError, "PyTorch cannot export it to ONNX", "rewrite that part of the model"
+        with (
+            explaining(
+                UnsupportedError, "PyTorch cannot export it to ONNX", "rewrite that part of the model"
+            ),
+            warnings.catch_warnings(),
         ):
+            # The exporter copies one of PyTorch's own deprecated objects.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             result = torch.onnx.export(
                 program,
                 dynamo=True,
