@@ -57,10 +57,15 @@ def with_weight(**fields):
     return model
 
 
-def sparse(size):
-    model = graph("y = Add(x, w)")
-    parts = numpy_helper.from_array(np.ones(1, np.float32), "w"), numpy_helper.from_array(np.zeros(1, int))
-    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [size]))
+def sparse(size, count=1):
+    names = [f"w{number}" for number in range(count)]
+    model = graph(f"y = Sum(x, {', '.join(names)})")
+    for name in names:
+        parts = (
+            numpy_helper.from_array(np.ones(1, np.float32), name),
+            numpy_helper.from_array(np.zeros(1, int)),
+        )
+        model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [size]))
     return model
 
 
@@ -87,6 +92,7 @@ REFUSED = {
     "short weight": (lambda: with_weight(dims=[1 << 36], raw_data=bytes(8)), "tensor 'w'"),
     "short typed weight": (lambda: with_weight(dims=[1 << 36], float_data=[1]), "tensor 'w'"),
     "sparse weight": (lambda: sparse(1 << 32), "limit of 1 GiB"),
+    "many sparse weights": (lambda: sparse(1 << 27, 50), "limit of 1 GiB"),
     "huge input": (lambda: graph("y = Neg(x)", f"float[{1 << 40}, {1 << 40}] x"), "elements"),
     "huge empty input": (lambda: graph("y = Neg(x)", f"float[0, {1 << 62}] x"), "elements"),
     "many axes": (lambda: graph("y = Neg(x)", f"float{[1] * 100} x"), "100 axes"),

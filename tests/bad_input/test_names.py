@@ -60,6 +60,22 @@ def test_commands_print_names_as_text(tmp_path, capfd, command):
     assert "\x1b" not in printed
 
 
+def test_a_name_makes_no_file(tmp_path, monkeypatch):
+    (folder := tmp_path / "a" / "b").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    model = parse("m (float[3] x) => (float[3] y) { y = Neg(x) }")
+    rename(model.graph, str, lambda name: f"../marker {name}")
+    model.graph.name = model.graph.node[0].name = "../marker"
+    onnx.save(model, "in.onnx")
+    main(["optimize", "in.onnx", "out.onnx", "--no-verify"])
+    np.save(tmp_path / "x.npy", X[0])
+    main(["run", "in.onnx", "--input", f"../marker x={tmp_path / 'x.npy'}", "-o", "out.npz"])
+    assert np.load("out.npz")["../marker y"].tolist() == [-1, 2, -3]
+    assert {path.name for path in folder.iterdir()} == {"in.onnx", "out.onnx", "out.npz"}
+    assert list(tmp_path.rglob("*marker*")) == []
+
+
 @pytest.mark.parametrize("name", ["my modèle.onnx", "MODEL.ONNX", "[a] {b} %c.Onnx"])
 def test_unusual_paths_work(tmp_path, name):
     (folder := tmp_path / "é dossier").mkdir()

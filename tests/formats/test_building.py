@@ -5,13 +5,14 @@ import onnx
 import pytest
 
 import fusewright as fw
+from fusewright.formats import unfolding
 from fusewright.formats.building import Builder
 from fusewright.formats.idioms import floor_divide, floor_modulo
 from fusewright.ir import constant
 from fusewright.ir.types import F32, I64
 from fusewright.ops.arrays import take
 from fusewright.ops.elementwise import mul
-from fusewright.ops.movement import reshape
+from fusewright.ops.movement import concat, reshape
 from fusewright.ops.selection import accumulate
 from fusewright.ops.sizes import sizes
 from fusewright.verify.oracle import Oracle
@@ -157,3 +158,17 @@ def test_a_running_product_is_written_in_an_opset_without_one(axis):
     network = builder.network({"y": one(builder, "product", lambda step: accumulate(x, axis, mul), x)})
     assert_gives(network, {"x": X}, np.cumprod(X, axis))
     assert_gives(fw.optimize(fw.Model(network), verify=False)._network, {"x": X}, np.cumprod(X, axis))
+
+
+def test_bodies_that_are_read_ever_again_are_refused(monkeypatch):
+    def growing(builder, x, levels):
+        def body(inner, iteration, state, captures):
+            added = growing(inner, captures[0], levels - 1) if levels else captures[0]
+            return [concat([state[0], added], 0)]
+
+        return one(builder, "loop", lambda step: step.scan(2, [x], [x], body), x)
+
+    monkeypatch.setattr(unfolding, "MAX_NODES", 100)
+    builder = Builder("test")
+    with unfolding.within_limits(), pytest.raises(fw.ModelError, match="unfold to over 100 nodes"):
+        growing(builder, builder.input("x", F32, [1]), 20)

@@ -162,11 +162,20 @@ def saved_as(graph, folder):
     return path
 
 
-def filled(size):
-    graph = one_node(
-        "Const", 0, value={"tensor": {"dtype": 1, "floats": [1, 2], "shape": {"dims": [{"size": size}]}}}
-    )
-    graph.node.add(name="z", op="Neg", input=["y"])
+def filled(size, listed=(1, 2), count=1):
+    tensor = {"dtype": 1, "floats": listed, "shape": {"dims": [{"size": size}]}}
+    graph = one_node("Const", 0, value={"tensor": tensor})
+    for number in range(count):
+        graph.node.add(name=f"c{number}", op="Const", attr=graph.node[1].attr)
+        graph.node.add(name=f"z{number}", op="Identity", input=[f"c{number}"])
+    return graph
+
+
+def with_input(*sizes):
+    graph = one_node("Identity")
+    graph.node[0].attr[1].value.shape.ClearField("dims")
+    for size in sizes:
+        graph.node[0].attr[1].value.shape.dims.add(size=size)
     return graph
 
 
@@ -176,7 +185,10 @@ def filled(size):
         (calling(2000, 1), "nest over 24 deep"),
         (calling(22, 2), "unfold to over 1,000,000 nodes"),
         (one_node("Unpack", num={"integer": 1 << 30}), "over 10,000 parts"),
-        (filled(1 << 40), "filled or sparse tensor"),
+        (filled(1 << 40), "filled or sparse tensors"),
+        (filled(1 << 27, [1], count=50), "filled or sparse tensors of over"),
+        (with_input(*[1] * 100), "100 axes"),
+        (with_input(1 << 40, 1 << 40), "beyond the limit"),
         (one_node("FakeQuantWithMinMaxArgs", num_bits={"integer": 1 << 40}), "2 to 16 bits"),
         (one_node("Cast", DstT={"dtype": 14}, Truncate={"flag": True}), "truncates"),
         (one_node("_FusedConv2D", 2, filter_format={"text": b"OIHW"}), "layout OIHW"),

@@ -21,7 +21,7 @@ from typing import Any, TypeAlias
 import onnx
 
 from fusewright.errors import ModelError, UnsupportedError
-from fusewright.formats.damage import distrusting_the_node
+from fusewright.formats.damage import Corrupt, distrusting_the_node
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.call import Results, Source
 from fusewright.formats.onnx.emitter import NoSpelling, spelled
@@ -31,7 +31,9 @@ from fusewright.formats.onnx.operators.control import NO_LIMIT, as_scalar
 from fusewright.formats.onnx.translation import Translator, check_dtypes
 from fusewright.formats.reading import Reading
 from fusewright.formats.refusals import Refusals
+from fusewright.formats.unfolding import count_a_reading
 from fusewright.ir import Array, Dim, DType, Graph, TensorType, Value, constant, dims
+from fusewright.ir.limits import check_shape
 from fusewright.ir.node import as_sequence
 from fusewright.ir.requirements import blaming
 from fusewright.ir.types import BOOL, I64, UNKNOWN
@@ -76,6 +78,8 @@ class Builder:
         if name in self._inputs:
             raise ModelError(f"it has two inputs named {name!r}")
         declared = tuple(self._size(size, f"{name}[{axis}]") for axis, size in enumerate(shape))
+        with blaming(f"the declaration of {name!r}"):
+            check_shape(declared)
         self._inputs[name] = Value(TensorType(dtype, declared), name)
         if default is not None:
             self._defaults[name] = default
@@ -98,6 +102,7 @@ class Builder:
         such a value among its `operands`, so the reader just carries on. Whatever else a meaning raises,
         be it an `IndexError`, becomes a `ModelError` that names the node.
         """
+        count_a_reading()
         if meaning is None:
             self.refuse(name, kind)
         elif all(value is None or value.type != UNKNOWN for value in operands):
@@ -202,6 +207,8 @@ class Step(Reading):
             try:
                 with blaming(self.label):
                     return builder._fragment(arm(builder, inner)).graph(inputs)
+            except Corrupt:
+                raise
             except ModelError as error:
                 return error
 

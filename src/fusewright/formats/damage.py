@@ -12,6 +12,10 @@ from fusewright.ir.requirements import Unmet
 _SYMPTOMS = (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, StopIteration, struct.error)
 
 
+class Corrupt(ModelError):
+    """The file is damaged, whichever of its branches would run."""
+
+
 def damaged(cause: str) -> ModelError:
     return ModelError(f"{cause}; the file is damaged, so copy or export it again")
 

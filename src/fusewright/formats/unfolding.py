@@ -1,17 +1,42 @@
-"""Bounds what a few bytes of a framework's file may stand for, before any of it is built."""
+"""Bounds what a few bytes of a framework's file may stand for."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 from fusewright.errors import ModelError, UnsupportedError
-from fusewright.ir.limits import MAX_NESTING, MAX_NODES
+from fusewright.formats.damage import Corrupt
+from fusewright.ir.limits import MAX_NESTING, MAX_NODES, Allowance
 
 T = TypeVar("T", bound=Hashable)
 
 MAX_PARTS = 10_000
+#: Of all tensors together.
 MAX_IMPLIED_ELEMENTS = 1 << 28
+
+
+def _too_many_nodes() -> Corrupt:
+    return Corrupt(f"its calls and loops unfold to over {MAX_NODES:,} nodes; export it flatter")
+
+
+_READINGS = Allowance(_too_many_nodes)
+_IMPLIED = Allowance(
+    lambda: UnsupportedError(f"with filled or sparse tensors of over {MAX_IMPLIED_ELEMENTS:,} elements")
+)
+
+
+@contextmanager
+def within_limits() -> Iterator[None]:
+    """Around the reading of one model."""
+    with _READINGS.granted(MAX_NODES), _IMPLIED.granted(MAX_IMPLIED_ELEMENTS):
+        yield
+
+
+def count_a_reading() -> None:
+    """A body is read again whenever a type in it changes, which `check_nesting` cannot foresee."""
+    _READINGS.spend(1)
 
 
 def check_nesting(main: T, size: Callable[[T], int], nested: Callable[[T], Iterable[T]]) -> None:
@@ -24,7 +49,7 @@ def check_nesting(main: T, size: Callable[[T], int], nested: Callable[[T], Itera
         return size(graph) + sum(unfolded(inner, depth + 1) for inner in nested(graph))
 
     if unfolded(main, 0) > MAX_NODES:
-        raise ModelError(f"its calls and loops unfold to over {MAX_NODES:,} nodes; export it flatter")
+        raise _too_many_nodes()
 
 
 def parts(count: int) -> int:
@@ -34,7 +59,7 @@ def parts(count: int) -> int:
     return count
 
 
-def check_implied(shape: Sequence[int]) -> None:
-    """For a tensor of which the file lists only some elements."""
-    if math.prod(shape) > MAX_IMPLIED_ELEMENTS:
-        raise UnsupportedError(f"with a filled or sparse tensor of over {MAX_IMPLIED_ELEMENTS:,} elements")
+def count_implied(shape: Sequence[int], listed: int = 0) -> None:
+    """Before making a tensor of which the file lists only some elements."""
+    if (implied := math.prod(shape) - listed) > 0:
+        _IMPLIED.spend(implied)

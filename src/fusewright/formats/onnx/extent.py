@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import onnx
 
-from fusewright.formats.onnx.files import Corrupt
+from fusewright.formats.damage import Corrupt
 from fusewright.formats.onnx.scopes import nested_graphs
 from fusewright.ir.limits import MAX_NESTING, MAX_NODES, Allowance
 

@@ -19,6 +19,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from fusewright.errors import InputError, ModelError
+from fusewright.formats.damage import Corrupt
 from fusewright.formats.naming import STAND_IN_BYTES, refuse_stand_in
 from fusewright.ir import Array, DType
 
@@ -27,14 +28,10 @@ MAX_INLINE_BYTES = 1900 << 20
 #: Tensors smaller than this stay in the model file, where other tools can read shapes from them.
 MIN_EXTERNAL_BYTES = 1024
 EXTERNAL_ALIGNMENT = 4096
-#: What a sparse tensor may take once its zeros are filled in.
+#: What the sparse tensors of a model may take once their zeros are filled in.
 MAX_DENSE_BYTES = 1 << 30
 #: The location of data that lies in the bytes that the model was parsed from. No file has this name.
 OWN_BYTES = "\0"
-
-
-class Corrupt(ModelError):
-    """The file is damaged, whichever of its branches would run."""
 
 
 def parse(data: bytes) -> onnx.ModelProto:
@@ -62,6 +59,9 @@ class TensorReader:
     def __init__(self, model: Path | None, own_bytes: bytes = b"") -> None:
         self._model = model
         self._files: dict[str, mmap.mmap | bytes] = {OWN_BYTES: own_bytes}
+        #: Each sparse tensor so far, by its bytes, since a node may be read many times.
+        self._dense: dict[bytes, Array] = {}
+        self._dense_bytes = 0
 
     def __call__(self, tensor: TensorProto) -> Array:
         try:
@@ -80,10 +80,18 @@ class TensorReader:
         return dense | {tensor.values.name: self.sparse(tensor) for tensor in sparse}
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
+        if (key := tensor.SerializeToString()) not in self._dense:
+            self._dense[key] = self._densified(tensor)
+            self._dense_bytes += self._dense[key].nbytes
+        return self._dense[key]
+
+    def _densified(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self(tensor.values), self(tensor.indices)
         try:
-            if math.prod(tensor.dims) * values.itemsize > MAX_DENSE_BYTES:
-                raise ValueError(f"it would expand beyond the limit of {MAX_DENSE_BYTES >> 30} GiB")
+            if self._dense_bytes + math.prod(tensor.dims) * values.itemsize > MAX_DENSE_BYTES:
+                raise ValueError(
+                    f"sparse tensors would expand beyond the limit of {MAX_DENSE_BYTES >> 30} GiB"
+                )
             dense = np.zeros(tensor.dims, values.dtype)
             dense.flat[
                 np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim > 1 else indices

@@ -6,8 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 import onnx
 from onnx import shape_inference
 
+from fusewright.formats.damage import Corrupt
 from fusewright.formats.onnx.extent import excuse_readings
-from fusewright.formats.onnx.files import Corrupt
 from fusewright.formats.onnx.scopes import all_nodes
 from fusewright.formats.onnx.versions import schema_of
 

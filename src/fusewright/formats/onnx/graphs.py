@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from fusewright.errors import ModelError, UnsupportedError
+from fusewright.formats.damage import Corrupt
 from fusewright.formats.onnx.call import Call, Source
 from fusewright.formats.onnx.extent import (
     check_node_count,
@@ -17,7 +18,7 @@ from fusewright.formats.onnx.extent import (
     one_level_deeper,
     reading_a_graph,
 )
-from fusewright.formats.onnx.files import Corrupt, TensorReader
+from fusewright.formats.onnx.files import TensorReader
 from fusewright.formats.onnx.functions import Functions, instantiate
 from fusewright.formats.onnx.steps import Slot, Step, plan
 from fusewright.formats.onnx.translation import Translator

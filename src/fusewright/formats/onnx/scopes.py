@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import onnx
 
-from fusewright.formats.onnx.files import Corrupt
+from fusewright.formats.damage import Corrupt
 
 
 def nested_graphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -6,8 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
+from fusewright.formats.damage import Corrupt
 from fusewright.formats.onnx.call import File, Source
-from fusewright.formats.onnx.files import Corrupt
 from fusewright.formats.onnx.scopes import captured_names
 from fusewright.ir import Array
 

@@ -18,7 +18,7 @@ from fusewright.formats.paddle.program import Block, Operation, Program, Variabl
 from fusewright.formats.paddle.rows import Rows
 from fusewright.formats.paddle.scope import CONTROL, Scope
 from fusewright.formats.paddle.weights import read_weights
-from fusewright.formats.unfolding import check_nesting
+from fusewright.formats.unfolding import check_nesting, within_limits
 from fusewright.ir import Array, Value, constant
 from fusewright.ir.types import I64
 from fusewright.ops.recurrent import at_most
@@ -29,7 +29,7 @@ def read(path: Path) -> Network:
     if not (files := model_files(path)):
         raise ModelError("it is no Paddle model; give a .json or .pdmodel file that paddle.jit.save wrote")
     program = _parse(files[0])
-    with distrusting_the_file():
+    with distrusting_the_file(), within_limits():
         weights = read_weights(weights_of(files[0]), program.weights) if program.weights else {}
         return translate(program, weights)
 

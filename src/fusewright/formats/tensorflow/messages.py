@@ -9,7 +9,7 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.protobuf import Schema
-from fusewright.formats.unfolding import check_implied
+from fusewright.formats.unfolding import count_implied
 from fusewright.ir import Array, DType
 
 SCHEMA = Schema(
@@ -81,7 +81,7 @@ def array_of(tensor: Any) -> Array:
     listed = getattr(tensor, _DTYPES[tensor.dtype][1])
     is_bits = _DTYPES[tensor.dtype][1] == "halves"
     elements = np.array(listed or [0], np.uint16 if is_bits else dtype).view(dtype)
-    check_implied(shape)
+    count_implied(shape, len(elements))
     if len(elements) == 1:
         return np.broadcast_to(elements[0], shape)
     # The last element that is listed stands for all the rest.

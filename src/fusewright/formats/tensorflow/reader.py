@@ -17,6 +17,7 @@ from fusewright.formats.tensorflow.lists import Item, values_of
 from fusewright.formats.tensorflow.messages import SCHEMA, dtype_of, shape_of
 from fusewright.formats.tensorflow.translation import Translation
 from fusewright.formats.tensorflow.variables import changed_variables, stored_values
+from fusewright.formats.unfolding import within_limits
 from fusewright.ir import Array, Value
 from fusewright.ir.types import UNKNOWN
 
@@ -25,7 +26,7 @@ def read(path: Path) -> Network:
     if not (files := model_files(path)):
         raise ModelError("it is neither a SavedModel nor a frozen graph; give the path of one")
     data = files[0].read_bytes()
-    with distrusting_the_file():
+    with distrusting_the_file(), within_limits():
         if files[0].name == SAVED_MODEL:
             return _read_saved(SCHEMA.parse("SavedModel", data), files[0].parent)
         return _read_frozen(SCHEMA.parse("Graph", data))

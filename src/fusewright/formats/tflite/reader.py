@@ -21,7 +21,7 @@ from fusewright.formats.tflite.files import IDENTIFIER, model_files
 from fusewright.formats.tflite.operators import ACTIVATIONS, meaning_of
 from fusewright.formats.tflite.options import attributes_of
 from fusewright.formats.tflite.tensors import as_held, as_real, dtype_of, names_in, stored, vector
-from fusewright.formats.unfolding import check_nesting
+from fusewright.formats.unfolding import check_nesting, within_limits
 from fusewright.ir import Value, constant
 from fusewright.ir.node import as_sequence
 from fusewright.ir.types import UNKNOWN
@@ -41,7 +41,7 @@ def read(path: Path) -> Network:
         raise ModelError(
             "it is no TFLite model; convert it with tf.lite.TFLiteConverter, or download it again"
         )
-    with distrusting_the_file():
+    with distrusting_the_file(), within_limits():
         return _File(data).network()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import tflite
 
 from fusewright.errors import UnsupportedError
-from fusewright.formats.unfolding import check_implied
+from fusewright.formats.unfolding import count_implied
 from fusewright.ir import Array, DType, Value
 from fusewright.ir.types import BF16, I8, is_integer
 from fusewright.ops.quantization import dequantize, quantize
@@ -45,7 +45,7 @@ def stored(tensor: Any, buffer: Any, file: bytes) -> Array | None:
     """What a constant holds, in the file's own memory where that is possible."""
     shape, dtype = vector(tensor, "Shape"), dtype_of(tensor)
     if sparsity := tensor.Sparsity():
-        check_implied(shape)
+        count_implied(shape)
     data: Array
     if buffer.Offset() > 1:  # Files above 2 GB keep their weights behind the FlatBuffer.
         data = np.frombuffer(file, np.uint8, buffer.Size(), buffer.Offset())
