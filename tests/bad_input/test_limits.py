@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bad_input.bombs import LEFT_UNFOLDED, ONES, REFUSED, branching, calling, graph, integers
+from formats.onnx_support import parse
 
 import fusewright as fw
 from fusewright.formats.onnx import extent
@@ -96,3 +97,12 @@ def test_the_limits_are_the_documented_ones():
         f"{simplify.MAX_TOTAL_GROWTH >> 20} MiB",
     )
     assert [limit for limit in stated if limit not in page] == []
+
+
+@pytest.mark.parametrize("stored", ["", integers("size", 1, 1, 2, -7)])
+def test_a_negative_count_of_positions_is_an_error(stored):
+    declared = "float[1, 2, 3] theta" + ", int64[4] size" * (not stored)
+    model = parse(f"m ({declared}) => (y) {{ {stored}  y = AffineGrid(theta, size) }}", opset=20)
+    inputs = {"theta": np.ones((1, 2, 3), np.float32)} | ({} if stored else {"size": np.array([1, 1, 2, -7])})
+    with pytest.raises(fw.Error, match="at least 0"):
+        fw.compile(model).run(inputs)

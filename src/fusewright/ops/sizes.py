@@ -34,6 +34,7 @@ class Iota(Op):
     rank: int = 1
 
     def infer(self, require: Require, /, *_: TensorType) -> TensorType:
+        require.at_least(self.size, 0)
         return TensorType(I64, tuple(self.size if axis == self.axis else 1 for axis in range(self.rank)))
 
     def evaluate(self, /, *_: Any) -> Array:
