@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from fusewright.errors import InputError
 from fusewright.formats.network import Network
 from fusewright.formats.onnx import files
+from fusewright.formats.onnx.external import size_on_disk
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.versions import opsets_of
 from fusewright.formats.onnx.writer import Draft
@@ -124,7 +125,7 @@ def optimize_to_precision(
         draft, size = Draft.of(network), None
         if path:
             draft.save(path)
-            size = files.size_on_disk(draft.model, path)
+            size = size_on_disk(draft.model, path)
             if not meter and request.name != "bf16":
                 _check_loads(path, file)
     notes = [*report.verdict.notes, *_caveats(precision, meter, len(samples))]

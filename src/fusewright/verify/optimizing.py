@@ -13,6 +13,7 @@ import onnx
 from fusewright.errors import Error
 from fusewright.formats.network import Network
 from fusewright.formats.onnx import files
+from fusewright.formats.onnx.external import size_on_disk
 from fusewright.formats.onnx.scopes import all_nodes
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.writer import Draft
@@ -104,7 +105,7 @@ def optimize_file(
             if judge:
                 draft.save(path)
                 size, verdict = (
-                    files.size_on_disk(draft.model, path),
+                    size_on_disk(draft.model, path),
                     judge.judge(path, options.channels_last),
                 )
             return _Attempt(network, rewriter.edits, count_operators(draft.model), size, verdict)
@@ -154,7 +155,7 @@ def _culprit(wrong: _Attempt, attempt: Callable[[int], _Attempt]) -> LeftOut:
 def _size_of(file: OnnxFile) -> int | None:
     if file.original:
         return sum(part.stat().st_size for part in file.original.files if part.is_file()) or None
-    return files.size_on_disk(file.model, file.path) if file.path else None
+    return size_on_disk(file.model, file.path) if file.path else None
 
 
 def count_operators(model: onnx.ModelProto) -> dict[str, int]:

@@ -1,12 +1,11 @@
 """Moves inputs and weights by one unit in the last place, to learn how much rounding alone can change."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
-import onnx
 from onnx import TensorProto, numpy_helper
 
-from fusewright.formats.onnx.scopes import all_nodes, nested_graphs
+from fusewright.formats.onnx.external import tensors_in
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.ir import Array
 
@@ -22,19 +21,12 @@ def nudged_inputs(inputs: Mapping[str, Array], random: np.random.Generator) -> d
 def nudged_weights(file: OnnxFile, random: np.random.Generator) -> OnnxFile:
     """External data stays as it is."""
     file = file.draft()
-    for tensor in _tensors(file.model.graph):
+    for tensor in tensors_in(file.model):
         is_inline = tensor.data_location != TensorProto.EXTERNAL
         if is_inline and tensor.data_type in _FLOATS and np.prod(tensor.dims) >= _MIN_WEIGHTS:
             moved = _nudged(numpy_helper.to_array(tensor), random)
             tensor.CopyFrom(numpy_helper.from_array(moved, tensor.name))
     return file
-
-
-def _tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    for node in all_nodes(graph.node):
-        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-        yield from (tensor for inner in nested_graphs(node) for tensor in inner.initializer)
 
 
 def _nudged(x: Array, random: np.random.Generator) -> Array:

@@ -179,13 +179,6 @@ def _remove_abandoned_drafts(home: Path) -> None:
                 shutil.rmtree(folder)
 
 
-def size_on_disk(model: onnx.ModelProto, path: Path) -> int:
-    """Of the file and the external data of its main graph."""
-    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-    parts = {path, *(path.parent / entry.value for entry in entries if entry.key == "location")}
-    return sum(part.stat().st_size for part in parts if part.is_file())
-
-
 def store_inline(tensor: TensorProto, array: Array) -> None:
     tensor.MergeFrom(numpy_helper.from_array(array))
 
