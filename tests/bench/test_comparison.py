@@ -1,4 +1,3 @@
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from fusewright.bench.results import Ratio
 from fusewright.bench.worker import Worker
 from fusewright.errors import Error, ModelError
 from fusewright.verify.oracle import Oracle, OracleError
+from fusewright.verify.processes import set_running
 
 QUICKLY = {"rounds": 3, "slice_seconds": 0.001}
 
@@ -68,13 +68,15 @@ def test_the_subjects_failure_is_raised(job):
 def test_a_worker_is_stopped_between_requests_and_gone_afterwards():
     with engine_process() as worker:
         worker.ask(Worker.peak_memory)
-        _, status = os.waitpid(worker.child.process.pid, os.WUNTRACED)
-        assert os.WIFSTOPPED(status)
+        worker.child.connection.send(("peak_memory", ()))
+        assert not worker.child.connection.poll(0.5)
+        set_running(worker.child.process, True)
+        assert worker.child.connection.poll(60)
     assert worker.child.process.poll() is not None
 
 
 def test_a_workers_death_is_an_error():
     with engine_process() as worker:
         worker.child.process.kill()
-        with pytest.raises(Error, match=r"process ended \(Killed"):
+        with pytest.raises(Error, match=r"process ended \((Killed|exit status 1)"):
             worker.ask(Worker.peak_memory)

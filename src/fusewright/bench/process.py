@@ -3,15 +3,14 @@
 Idle thread pools spin, so an engine that merely waited would slow down the one being timed.
 """
 
-import signal
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from fusewright.bench.worker import Worker
 from fusewright.verify.child import Arguments, Child, Reply, child_process
+from fusewright.verify.processes import set_running
 
 
 @dataclass(frozen=True)
@@ -22,23 +21,11 @@ class EngineProcess:
 
     def ask(self, method: Callable[[Worker, *Arguments], Reply], *arguments: *Arguments) -> Reply:
         """Calls a method of the worker. Its failure or its death is raised as an `Error`."""
-        self._set_running(True)
+        set_running(self.child.process, True)
         try:
             return self.child.ask(method, *arguments)
         finally:
-            self._set_running(False)
-
-    def _set_running(self, is_running: bool) -> None:
-        if sys.platform == "win32":
-            import psutil
-
-            with suppress(psutil.NoSuchProcess):
-                # In a virtual environment, the process that we start only launches the interpreter.
-                launcher = psutil.Process(self.child.process.pid)
-                for process in (launcher, *launcher.children()):
-                    (process.resume if is_running else process.suspend)()
-        else:
-            self.child.process.send_signal(signal.SIGCONT if is_running else signal.SIGSTOP)
+            set_running(self.child.process, False)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar, TypeVarTuple, cast
 
 from fusewright.errors import Error
-from fusewright.verify.processes import Connection, connection_to_parent, running
+from fusewright.verify.processes import Connection, running
 
 Arguments = TypeVarTuple("Arguments")
 Reply = TypeVar("Reply")
@@ -64,21 +64,17 @@ def child_process(
     lent = {"PYTHONPATH": os.pathsep.join(paths)} if interpreter else {}
     ours, theirs = multiprocessing.Pipe()
     # A new interpreter, since multiprocessing's would import the parent's main module as well.
-    command = [interpreter or sys.executable, "-P", "-m", module]
-    with (
-        ours,
-        theirs,
-        tempfile.TemporaryFile() as log,
-        running(
-            command, theirs, env=os.environ | lent, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        ) as process,
-    ):
-        yield Child(process, ours, log, max_seconds)
+    command = [interpreter or sys.executable, "-P", "-m", module, str(handle := theirs.fileno())]
+    with ours, theirs, tempfile.TemporaryFile() as log:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        with running(command, handle, env=os.environ | lent, **streams) as process:
+            theirs.close()
+            yield Child(process, ours, log, max_seconds)
 
 
 def serve(worker: object) -> None:
     """Answers each request with its result or an `Error`, until the parent goes away."""
-    connection = connection_to_parent()
+    connection = Connection(int(sys.argv[1]))
     while True:
         try:
             method, arguments = connection.recv()

@@ -1,7 +1,7 @@
 """An oracle in a child process, with caps on time and memory: a model or a made-up input may crash it."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -21,12 +21,15 @@ MEMORY_SHARE = 0.8
 class _Session:
     _oracle: Oracle | FrameworkOracle | None = None
 
+    def unload(self) -> None:
+        self._oracle = None
+
     def load(self, model: Path | bytes, data_folder: Path | None, optimize: bool) -> None:
-        self._oracle = None  # Two models need not fit into memory together.
+        self.unload()  # Two models need not fit into memory together.
         self._oracle = Oracle(model, optimize=optimize, data_folder=data_folder, packed=optimize)
 
     def load_original(self, original: Original, other_kernels: bool) -> None:
-        self._oracle = None
+        self.unload()
         self._oracle = FrameworkOracle(original, other_kernels=other_kernels)
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -60,6 +63,13 @@ class Sandbox:
         if not self._is_loaded:
             self._reload()
         return self._ask(_Session.run, inputs)
+
+    def release_files(self) -> None:
+        """The model's files may be mapped, and Windows then lets nobody replace or delete them."""
+        if self._is_loaded:
+            with suppress(OracleError):  # A process that has ended holds none.
+                self._ask(_Session.unload)
+            self._is_loaded = False
 
     def _start(self) -> None:
         self._cleanup.close()
