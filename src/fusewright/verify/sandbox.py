@@ -43,6 +43,7 @@ class Sandbox:
     def __init__(self) -> None:
         self._cleanup = ExitStack()
         self._reload: Callable[[], None]
+        self._is_loaded = False
 
     def __enter__(self) -> Self:
         self._start()
