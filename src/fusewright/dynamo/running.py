@@ -82,10 +82,8 @@ class _Export:
         )
         with explaining(UnsupportedError, "torch.export cannot trace this graph", "use another back end"):
             program = torch.export.export(part.module, examples, dynamic_shapes=tuple(axes))
-        self._translation, self._names = (
-            Translation.of(program),
-            [each.name for each in arguments_of(program)],
-        )
+        self._translation = Translation.of(program)
+        self._names = [each.name for each in arguments_of(program)]
         self._weights, self._dynamic = [at for at in part.weights if at not in dynamic], dynamic
         traced = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
         fakes = [traced[self._names[position]] for position in dynamic]

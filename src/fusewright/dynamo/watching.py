@@ -57,10 +57,8 @@ def _state(tensor: Tensor) -> Hashable:
         _DIGESTS.pop(tensor.untyped_storage(), None)
         if not _mark(tensor):
             return None
-        storage, start = (
-            tensor.untyped_storage(),
-            _address(tensor) - tensor.storage_offset() * tensor.itemsize,
-        )
+        storage = tensor.untyped_storage()  # Marking may have replaced it.
+        start = _address(tensor) - tensor.storage_offset() * tensor.itemsize
         _DIGESTS[storage] = hashlib.sha256((ctypes.c_char * storage.nbytes()).from_address(start)).digest()
     return _DIGESTS[tensor.untyped_storage()], tensor.storage_offset()
 

@@ -12,6 +12,7 @@ from fusewright.ops.folding import fold_expression
 from fusewright.ops.movement import Concat, reshape
 from fusewright.ops.nesting import Fragment
 from fusewright.ops.sizes import ReadSizes, contents
+from fusewright.ops.stored import precomputed
 
 #: Each element of a parameter such as a shape becomes a dimension.
 MAX_SIZES = 1 << 16
@@ -101,3 +102,8 @@ def known_elements(value: Value, name: str) -> list[Dim | None]:
     if not isinstance(count := value.type.size, int):
         raise Undecided(f"{name}'s length", value, shape_only=True)
     return [None] * count
+
+
+def ahead_of_time(value: Value, *sources: Value) -> Value:
+    """`value` as a constant, however large, if the `sources` that it is computed from are stored."""
+    return value if any(source.array is None for source in sources) else precomputed(value)

@@ -93,9 +93,8 @@ class TensorReader:
                     f"sparse tensors would expand beyond the limit of {MAX_DENSE_BYTES >> 30} GiB"
                 )
             dense = np.zeros(tensor.dims, values.dtype)
-            dense.flat[
-                np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim > 1 else indices
-            ] = values
+            offsets = np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim > 1 else indices
+            dense.flat[offsets] = values
         except (ValueError, IndexError, TypeError, MemoryError) as error:
             raise Corrupt(f"sparse tensor {tensor.values.name!r} cannot be read: {error}") from None
         return dense

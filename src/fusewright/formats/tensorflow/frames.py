@@ -23,16 +23,19 @@ def structure(nodes: Nodes) -> None:
     if merges := [node for node in nodes.values() if node.kind == "Merge"]:
         guards = _Guards(nodes, merges)
         nodes.update({merge.name: _conditional(merge, nodes, guards) for merge in merges})
-    for node in list(nodes.values()):
-        if node.kind == "Switch":  # Both of its results are its operand, wherever they are computed at all.
-            nodes[node.name] = Operation(node.name, "IdentityN", [node.inputs[0]] * 2)
+    _bypass([node for node in nodes.values() if node.kind == "Switch"], nodes)
+
+
+def _bypass(switches: Iterable[Operation], nodes: Nodes) -> None:
+    """Both results of a Switch are its operand, wherever they are computed at all."""
+    nodes.update((each.name, Operation(each.name, "IdentityN", [each.inputs[0]] * 2)) for each in switches)
 
 
 def _structure_loops(nodes: Nodes) -> None:
     def source(node: Operation, position: int = 0) -> Operation:
         return nodes[node.inputs[position].node]
 
-    enters, exits, conditions = defaultdict(list), defaultdict(list), {}
+    enters, exits, conditions, switches = defaultdict(list), defaultdict(list), {}, []
     merges = {port.node: node for node in nodes.values() if node.kind == "Merge" for port in node.inputs}
     for node in nodes.values():
         if node.kind == "Enter":
@@ -41,10 +44,8 @@ def _structure_loops(nodes: Nodes) -> None:
             exits[source(source(node)).name].append(node)
         elif node.kind == "Switch" and source(node, 1).kind == "LoopCond":
             conditions[source(node).name] = source(node, 1).inputs[0]
-    for node in [
-        node for node in nodes.values() if node.kind == "Switch" and source(node, 1).kind == "LoopCond"
-    ]:
-        nodes[node.name] = Operation(node.name, "IdentityN", [node.inputs[0]] * 2)
+            switches.append(node)
+    _bypass(switches, nodes)
     for frame, entering in enters.items():
         variables = [_variable(enter, merges.get(enter.name), nodes) for enter in entering]
         before, after = zip(*variables)

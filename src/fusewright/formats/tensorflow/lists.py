@@ -43,10 +43,8 @@ class TensorList:
             shape, dtype = (self.writes[0][1].shape, self.writes[0][1].dtype) if self.writes else blank()
             rows = full((self.length, *shape), 0, dtype)
         for index, element in self.writes:
-            if (self.length, index.scalar) == (
-                1,
-                0,
-            ):  # A layer that gives only its last output has such a list.
+            # A layer that gives only its last output has such a list.
+            if self.length == 1 and index.scalar == 0:
                 rows = unsqueeze(element, 0)
                 continue
             is_written = equal(positions(rows, 0), in_range(cast(index, I64), self.length))

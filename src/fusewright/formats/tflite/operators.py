@@ -94,9 +94,8 @@ def average_pool(call: Call) -> Value:
     if not isinstance(x.op, Dequantize):
         return y
     scale, zero = (parameter.scalar for parameter in x.operands[1:])
-    nudge = constant(
-        scale / (4 * math.prod(call.attributes["ksize"])), F32
-    )  # Too small to move any other mean.
+    # Too small to move any other mean.
+    nudge = constant(scale / (4 * math.prod(call.attributes["ksize"])), F32)
     return y + where(y < -zero * scale, -nudge, nudge)
 
 

@@ -45,9 +45,8 @@ def _flash_attention(
 ) -> Any:
     """Its second result serves only gradients."""
     is_grouped = query.shape[1] != key.shape[1]
-    return _attention(query, key, value, attn_mask, dropout_p, is_causal, scale, is_grouped), op.Constant(
-        value_float=0.0
-    )
+    result = _attention(query, key, value, attn_mask, dropout_p, is_causal, scale, is_grouped)
+    return result, op.Constant(value_float=0.0)
 
 
 TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {

@@ -19,6 +19,7 @@ from fusewright.ops.sizes import Iota
 reads_microsoft = partial(reads, domain="com.microsoft")
 
 _DEFAULT_EPSILON = 1e-12
+_PLAIN_ACTIVATIONS = {op.name: op for op in (act.relu, tanh, act.sigmoid, act.hard_swish)}
 _WINDOW_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 
 
@@ -79,10 +80,8 @@ def _activated(call: Call, x: Value, *parameters: float) -> Value:
     match call.param("activation", ""), *parameters:
         case ("",):
             return x
-        case ("Relu" | "Tanh" | "Sigmoid" | "HardSwish" as name,):
-            return {"Relu": act.relu, "Tanh": tanh, "Sigmoid": act.sigmoid, "HardSwish": act.hard_swish}[
-                name
-            ](x)
+        case (name,) if name in _PLAIN_ACTIVATIONS:
+            return _PLAIN_ACTIVATIONS[name](x)
         case "LeakyRelu", alpha:
             return act.LeakyRelu(alpha)(x)
         case "HardSigmoid", alpha, beta:

@@ -1,7 +1,8 @@
 """ONNX Runtime's own quantized operators, read as float operators between Dequantize and Quantize."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+
+import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.onnx.call import Call
@@ -14,6 +15,7 @@ from fusewright.formats.onnx.operators.quantization import (
     integer_product,
 )
 from fusewright.formats.onnx.operators.window import average_pool
+from fusewright.formats.reading import ahead_of_time
 from fusewright.ir import Dim, Value, constant, dims
 from fusewright.ir.types import F32, I8, U8
 from fusewright.ops.activations import LeakyRelu, sigmoid
@@ -23,7 +25,6 @@ from fusewright.ops.matmul import matmul
 from fusewright.ops.movement import concat, move_axis, narrow, reshape, transpose
 from fusewright.ops.quantization import Blocks, Dequantize, Quantize
 from fusewright.ops.reduction import Softmax, mean
-from fusewright.ops.stored import rearranged
 
 
 def _real(call: Call, first: int) -> Value:
@@ -114,20 +115,12 @@ def read_matmul_n_bits(call: Call) -> Value:
     depth, columns, block, bits = call.param("K"), call.param("N"), call.param("block_size"), _bits(call)
     call.require.that(min(depth, columns, block) > 0, "positive sizes")
     blocks = dims.as_number(dims.ceildiv(depth, block))
-
-    def by_block(x: Value) -> Value:
-        return rearranged(x, lambda each: transpose(reshape(each, (columns, blocks)), (1, 0)))
-
-    def unpacked_columns(packed: Value, count: int) -> Value:
-        rows = (columns, dims.floordiv(packed.type.size, columns))
-        return rearranged(packed, lambda each: transpose(_unpacked(reshape(each, rows), bits, count), (1, 0)))
-
-    weights, scale = unpacked_columns(call[1], depth), by_block(call[2])
+    weights, scale = _matrix(call[1], depth, columns, bits), _matrix(call[2], blocks, columns)
     zero, given = constant(1 << bits - 1, U8), call.optional(3)
     if given and given.dtype == U8:
-        zero = unpacked_columns(given, blocks)
+        zero = _matrix(given, blocks, columns, bits)
     elif given:  # Zero points that are floats need not be whole.
-        weights, zero = cast(weights, F32), by_block(given)
+        weights, zero = cast(weights, F32), _matrix(given, blocks, columns)
     matrix = Dequantize(call[0].dtype, Blocks(0, block))(weights, scale, zero)
     return added(matmul(call[0], matrix), call.optional(5))
 
@@ -139,9 +132,9 @@ def read_gather_block_quantized(call: Call) -> Value:
     zero = computable(given) if given else constant(0, table.dtype)
     if call[0].dtype == U8:
         bits = _bits(call)
-        table = rearranged(table, partial(_unpacked, bits=bits, count=table.shape[-1] * (8 // bits)))
+        table = ahead_of_time(_unpacked(table, bits, table.shape[-1] * (8 // bits)), table)
         if given:
-            zero = rearranged(given, partial(_unpacked, bits=bits, count=scale.shape[-1]))
+            zero = ahead_of_time(_unpacked(given, bits, scale.shape[-1]), given)
         else:
             zero = constant(1 << bits - 1, U8)
     elif table.dtype != I8:
@@ -156,6 +149,19 @@ def _bits(call: Call) -> int:
     if (bits := call.param("bits", 4)) not in (2, 4, 8):
         raise UnsupportedError(f"with {bits} bits")
     return int(bits)
+
+
+def _matrix(x: Value, rows: int, columns: int, bits: int | None = None) -> Value:
+    """From one column after another, each packed into bytes if it has `bits`."""
+    if x.array is None:
+        listed = reshape(x, (columns, dims.floordiv(x.type.size, columns) if bits else rows))
+        return transpose(_unpacked(listed, bits, rows) if bits else listed, (1, 0))
+    # A language model has hundreds of these, and building an expression for each would be felt.
+    numbers = x.array.reshape(columns, -1 if bits else rows)
+    if bits:
+        parts = [(numbers >> shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)]
+        numbers = np.stack(parts, -1).reshape(columns, -1)[:, :rows]
+    return constant(numbers.T)
 
 
 def _unpacked(packed: Value, bits: int, count: Dim) -> Value:

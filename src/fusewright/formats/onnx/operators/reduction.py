@@ -24,9 +24,8 @@ def read_reduce(call: Call) -> Value:
 
 @reads("GlobalAveragePool", "GlobalMaxPool")
 def read_global_pool(call: Call) -> Value:
-    return Reduce(tuple(range(2, call[0].rank)), "Max" if call.op_type == "GlobalMaxPool" else "Mean")(
-        call[0]
-    )
+    x, kind = call[0], "Max" if call.op_type == "GlobalMaxPool" else "Mean"
+    return Reduce(tuple(range(2, x.rank)), kind)(x)
 
 
 @writes(Reduce)

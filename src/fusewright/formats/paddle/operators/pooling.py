@@ -82,9 +82,8 @@ def _adaptive(x: Value, counts: list[Dim], *, is_max: bool) -> Value:
     widths = [dims.exact_quotient(size, count) for size, count in zip(x.shape[2:], counts, strict=True)]
     slides = tuple(Slide(width, width) for width in widths if isinstance(width, int))
     if len(slides) == len(widths):
-        return (Pool(slides, False, False, maximum) if is_max else AveragePool(slides, False, False, "data"))(
-            x
-        )
+        pool = Pool(slides, False, False, maximum) if is_max else AveragePool(slides, False, False, "data")
+        return pool(x)
     for axis, count in enumerate(counts, start=2):
         size, window = x.shape[axis], Iota(count, 0, 2)()
         start, end = window * size / count, ((window + 1) * size + (count - 1)) / count

@@ -9,6 +9,7 @@ import numpy as np
 from fusewright.errors import UnsupportedError
 from fusewright.formats.paddle.call import Call, Results, reads
 from fusewright.formats.paddle.operators.activations import round_away
+from fusewright.formats.reading import ahead_of_time
 from fusewright.ir import Value, constant
 from fusewright.ir.types import F32, value_range
 from fusewright.ops.activations import clip
@@ -19,7 +20,6 @@ from fusewright.ops.matmul import MatMul
 from fusewright.ops.movement import along, reshape
 from fusewright.ops.quantization import Dequantize, dequantize, quantize
 from fusewright.ops.reduction import Reduce
-from fusewright.ops.stored import precomputed
 
 _INT8 = np.dtype(np.int8)
 #: A step this much smaller sends exact halves away from zero, and moves nothing else by more than rounding.
@@ -53,18 +53,12 @@ def _quantized(call: Call, x: Value, scale: Value, axis: int, *, halves_away: bo
     if scale.array is None or x.array is not None or high > value_range(_INT8)[1]:
         steps = x / maximum(_spread(scale, x, axis), _TINY) * high
         whole = clip(round_away(steps) if halves_away else round_even(steps), low, high)
-        return _precomputed(whole, x, scale)
+        # Training leaves weights as floats, to be quantized on every run. Here that happens once.
+        return ahead_of_time(whole, x, scale)
     step = np.where(scale.array.ravel() > 0, scale.array.ravel(), _TINY) / high
     if (low, high) != value_range(_INT8):
         x = clip(x, *(_spread(constant(step * bound), x, axis) for bound in (low, high)))
     return dequantize(quantize(x, step * _TIE_BREAK if halves_away else step, 0, _INT8, axis), 1)
-
-
-def _precomputed(value: Value, *sources: Value) -> Value:
-    """Training leaves weights as floats, to be quantized on every run. Here that happens once."""
-    if any(source.array is None for source in sources):
-        return value
-    return precomputed(value)
 
 
 def _integers(x: Value) -> Value | None:
@@ -118,7 +112,7 @@ def read_measured(call: Call) -> Results:
     """The scale is the tensor's own largest magnitude."""
     x, axis = call.x, call.param("quant_axis", 0)
     axes = tuple(each for each in range(x.rank) if each != axis or "channel_wise" not in call.kind)
-    scale = _precomputed(flat(Reduce(axes, "Max")(absolute(x))), x)
+    scale = ahead_of_time(flat(Reduce(axes, "Max")(absolute(x))), x)
     return [_faked(call, scale, axis), scale]
 
 
