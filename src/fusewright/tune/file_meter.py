@@ -89,6 +89,7 @@ class FileMeter:
         return error_of(got, want, {name: parts for name, parts in self._parts.items() if name in want})
 
     def _write(self, network: Network) -> None:
+        self._sandbox.release_files()
         for old in self._path.parent.glob(f"{self._path.name}*"):
             old.unlink()  # Not overwritten, since weights may still be mapped from it.
         _SplitDraft.of(network).save(self._path)

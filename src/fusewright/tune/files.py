@@ -118,7 +118,7 @@ def optimize_to_precision(
         samples = [_completed(sample, probes, options.channels_last) for sample in checks.samples]
         meter = None
         if checks.verify:
-            sandbox, scratch = cleanup.enter_context(Sandbox()), cleanup.enter_context(scratch_file())
+            scratch, sandbox = cleanup.enter_context(scratch_file()), cleanup.enter_context(Sandbox())
             meter = FileMeter(sandbox, scratch, opened, samples, probes)
         graph, precision = _narrowed(opened, request, samples, meter)
         network = replace(network, graph=graph or network.graph)

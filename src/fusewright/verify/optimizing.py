@@ -86,9 +86,9 @@ def optimize_file(
 ) -> tuple[Network, Report]:
     size_before = _size_of(file)
     with ExitStack() as cleanup:
-        # The sandbox comes first, so that it starts up while the model is read.
-        sandbox = cleanup.enter_context(Sandbox()) if checks.verify or output else None
         path = cleanup.enter_context(files.staging(output) if output else scratch_file())
+        # The sandbox starts up while the model is read, and ends before the files that it holds are moved.
+        sandbox = cleanup.enter_context(Sandbox()) if checks.verify or output else None
         export = Export(file, options)
         judge: Reference | LoadCheck | None = LoadCheck(sandbox, export.source) if sandbox else None
         if sandbox and checks.verify:
@@ -102,7 +102,8 @@ def optimize_file(
                 network, rewriter = export.rewritten(banned, edit_count)
             draft = Draft.of(network)
             size, verdict = None, LoadCheck.UNCHECKED
-            if judge:
+            if sandbox and judge:
+                sandbox.release_files()
                 draft.save(path)
                 size, verdict = (
                     size_on_disk(draft.model, path),
