@@ -88,7 +88,7 @@ def test_a_warm_start_imports_no_compiler_until_the_source_changes(path, own_cop
         import sys, fusewright as fw
         engine = fw.compile({str(path)!r})
         assert engine.run({{"x": [[1] * 64]}})["y"][0, 0] == 64
-        heavy = {{"onnx", "llvmlite.binding", "ml_dtypes", "numpy.random", "fusewright.ir"}}
+        heavy = {{"onnx", "llvmlite.binding", "ml_dtypes", "numpy.random", "platformdirs", "fusewright.ir"}}
         print(engine.cache.reason or sorted(heavy & set(sys.modules)))"""
     assert python(start, PYTHONPATH=str(own_copy)) == "this model is not in the cache"
     assert python(start, PYTHONPATH=str(own_copy)) == "[]"

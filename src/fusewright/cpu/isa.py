@@ -81,13 +81,9 @@ class Isa:
         """The instruction for a precision, or the next wider one."""
         if precision in self.dots:
             return self.dots[precision]
-        return (
-            self.dot("i16")
-            if precision == "int8"
-            else Dot(I32, I32, cost=2)
-            if precision == "i16"
-            else Dot(F32, F32)
-        )
+        if precision == "int8":
+            return self.dot("i16")
+        return Dot(I32, I32, cost=2) if precision == "i16" else Dot(F32, F32)
 
     def lanes(self, dtype: DType) -> int:
         """Narrow elements are widened in registers, so they come no more to a vector than floats do."""

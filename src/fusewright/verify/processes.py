@@ -45,7 +45,8 @@ if sys.platform == "win32":
     def _family_of(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
         """In a virtual environment, the process that we start only launches the interpreter."""
         with suppress(psutil.NoSuchProcess):
-            return [launcher := psutil.Process(process.pid), *launcher.children()]
+            launcher = psutil.Process(process.pid)
+            return [launcher, *launcher.children()]
         return []
 
     def set_running(process: subprocess.Popen[bytes], is_running: bool) -> None:

@@ -117,6 +117,6 @@ class Folder:
 
 
 def _default_path() -> str:
-    import platformdirs  # With what it imports, it is a fifth of the modules of a warm start.
+    import platformdirs  # With what it imports, it would be a quarter of a warm start's modules.
 
     return platformdirs.user_cache_dir("fusewright", appauthor=False)
