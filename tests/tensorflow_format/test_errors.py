@@ -1,12 +1,15 @@
 """Naming a model, and what is said about one that cannot be read."""
 
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from formats.onnx_support import run
 
 import fusewright as fw
 from fusewright.formats.tensorflow.messages import SCHEMA
+from fusewright.formats.tensorflow.operators.arithmetic import FUNCTIONS
 
 DATA, INDEX = "variables/variables.data-00000-of-00001", "variables/variables.index"
 
@@ -207,3 +210,16 @@ def test_calls_may_nest_to_the_limit(tmp_path):
 def test_a_product_of_bytes_sums_in_its_result_type(tmp_path):
     path = saved_as(one_node("BatchMatMulV3", 2, element_type=6, Tout={"dtype": 3}), tmp_path)
     assert fw.compile(path).run({"x": np.full((2, 2), 100, np.int8)})["y"].tolist() == [[20000] * 2] * 2
+
+
+@pytest.mark.parametrize("kind", FUNCTIONS)
+def test_a_function_takes_one_number_of_operands(tmp_path, kind):
+    code, dtype = (
+        (10, bool) if kind.startswith(("Logical", "Select", "Bitwise", "Invert")) else (1, np.float32)
+    )
+    networks = []
+    for count in range(1, 5):
+        with suppress(fw.ModelError):
+            networks.append(fw.load(saved_as(one_node(kind, count, code), tmp_path))._network)
+    (network,) = networks
+    assert run(network, {"x": np.ones((2, 2), dtype)})["y"].shape == (2, 2)

@@ -1,7 +1,6 @@
 """Elementwise operators, reductions and products."""
 
 from collections.abc import Callable, Mapping
-from functools import reduce
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.idioms import floor_divide, floor_modulo, is_finite, is_infinite, reduced
@@ -12,7 +11,7 @@ from fusewright.ir import Value, constant
 from fusewright.ir.types import I64, is_float
 from fusewright.ops import activations as act
 from fusewright.ops import elementwise as ew
-from fusewright.ops.arrays import full
+from fusewright.ops.arrays import added, full
 from fusewright.ops.einsum import einsum, product
 from fusewright.ops.functions import Selu, atan2, is_nan
 from fusewright.ops.movement import along
@@ -32,7 +31,6 @@ _SAME_NAME = (
 #: The operators that take no attributes.
 FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     **{name: PLAIN[name] for name in _SAME_NAME.split()},
-    "AddN": lambda *terms: reduce(ew.add, terms),
     "AddV2": ew.add,
     "Atan2": atan2,
     "BitwiseAnd": ew.bit_and,
@@ -73,10 +71,24 @@ FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     "TruncateMod": ew.rem,
     "ZerosLike": lambda x: full(x.shape, 0, x.dtype),
 }
+_BINARY = (
+    "Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Div DivNoNan Equal FloorDiv FloorMod Greater "
+    "GreaterEqual Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mod Mul MulNoNan NotEqual Pow RealDiv "
+    "SquaredDifference Sub TruncateMod"
+)
+#: The others take one. An operator of ours does not count its operands.
+_OPERAND_COUNTS = {**dict.fromkeys(_BINARY.split(), 2), "ClipByValue": 3, "SelectV2": 3}
+
+
+@means("AddN")
+def add_all(call: Call) -> Value:
+    return added(*call.operands)
 
 
 @means(*FUNCTIONS)
 def function(call: Call) -> Value:
+    count = _OPERAND_COUNTS.get(call.kind, 1)
+    call.step.require.that(len(call.operands) == count, f"{count} operands, not {len(call.operands)}")
     return FUNCTIONS[call.kind](*call.operands)
 
 
