@@ -172,3 +172,9 @@ def test_bodies_that_are_read_ever_again_are_refused(monkeypatch):
     builder = Builder("test")
     with unfolding.within_limits(), pytest.raises(fw.ModelError, match="unfold to over 100 nodes"):
         growing(builder, builder.input("x", F32, [1]), 20)
+
+
+def test_a_parameter_of_absurd_length_is_refused():
+    steps = constant(np.broadcast_to(1, 1 << 28))
+    with pytest.raises(fw.ModelError, match="268,435,456 numbers as its steps"):
+        one(Builder("test"), "slice", lambda step: step.known(steps, "steps"))

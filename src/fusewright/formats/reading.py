@@ -14,7 +14,7 @@ from fusewright.ops.nesting import Fragment
 from fusewright.ops.sizes import ReadSizes, contents
 from fusewright.ops.stored import precomputed
 
-#: Each element of a parameter such as a shape becomes a dimension.
+#: Each element of a parameter such as a shape becomes a Python object.
 MAX_SIZES = 1 << 16
 
 
@@ -54,6 +54,7 @@ class Reading:
 
     def known(self, value: Value, name: str) -> Array:
         """The contents of the parameter `name`, which must not depend on the inputs."""
+        _check_count(value, name)
         if (array := fold_expression(value).array) is None:
             raise Undecided(name, value)
         return array
@@ -93,8 +94,7 @@ class Reading:
 
 def known_elements(value: Value, name: str) -> list[Dim | None]:
     """The elements of a small integer tensor, with None for those that only a run can tell."""
-    if isinstance(value.type.size, int) and value.type.size > MAX_SIZES:
-        raise Unmet(f"has {value.type.size:,} numbers as its {name}, and the limit is {MAX_SIZES:,}")
+    _check_count(value, name)
     if (known := contents(fold_expression(value))) is not None:
         return list(known.ravel().tolist())
     if isinstance(value.op, Concat) and value.rank == 1:
@@ -102,6 +102,11 @@ def known_elements(value: Value, name: str) -> list[Dim | None]:
     if not isinstance(count := value.type.size, int):
         raise Undecided(f"{name}'s length", value, shape_only=True)
     return [None] * count
+
+
+def _check_count(value: Value, name: str) -> None:
+    if isinstance(value.type.size, int) and value.type.size > MAX_SIZES:
+        raise Unmet(f"has {value.type.size:,} numbers as its {name}, and the limit is {MAX_SIZES:,}")
 
 
 def ahead_of_time(value: Value, *sources: Value) -> Value:
