@@ -19,14 +19,14 @@ def read_dft(call: Call) -> Value:
     axis = call.axis(x.rank, default=-2)
     call.require.that(axis < x.rank - 1, "an axis other than that of the real and imaginary parts")
     natural = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
-    return dft(x, axis, _length(call, "dft_length", natural), inverse=inverse, onesided=onesided)
+    return dft(x, axis, _length(call, x, "dft_length", natural), inverse=inverse, onesided=onesided)
 
 
 @reads("STFT")
 def read_stft(call: Call) -> Value:
     x, window, (step,) = call[0], call.optional(2), call.sizes("frame_step")
     x = unsqueeze(x, 2) if x.rank == 2 else x
-    length = _length(call, "frame_length", window.shape[0] if window else x.shape[1])
+    length = _length(call, x, "frame_length", window.shape[0] if window else x.shape[1])
     call.require.at_least(step, 1)
     call.require.at_least(x.shape[1], length)
     count = (x.shape[1] - length) // step + 1
@@ -36,10 +36,10 @@ def read_stft(call: Call) -> Value:
     return dft(frames, 2, length, onesided=bool(call.param("onesided")))
 
 
-def _length(call: Call, name: str, default: Dim) -> int:
+def _length(call: Call, signal: Value, name: str, default: Dim) -> int:
     given = call.param(name, default)
     length = given[0] if isinstance(given, list) else given
-    if not (isinstance(length, int) and isinstance(call[0].shape[-1], int)):
+    if not (isinstance(length, int) and isinstance(signal.shape[-1], int)):
         raise Undecided("input's shape", call[0], shape_only=True)
     call.require.that(length > 0, f"a positive {name}")
     return length
