@@ -1,4 +1,6 @@
 import queue
+import subprocess
+import sys
 
 import numpy as np
 import onnx.parser
@@ -134,3 +136,18 @@ def test_model_metadata(session):
     assert (meta.producer_name, meta.domain, meta.version) == ("maker", "org.example", 7)
     assert (meta.graph_name, meta.description, meta.graph_description) == ("affine", "A model.", "A graph.")
     assert meta.custom_metadata_map == {"character": "abc"}
+
+
+def test_a_warm_start_declares_the_same_and_imports_no_compiler(model, tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(model)
+    start = f"""if True:
+        import sys, fusewright.onnxruntime as ort
+        session = ort.InferenceSession({str(path)!r})
+        print(session.get_inputs(), session.get_outputs(), session.get_overridable_initializers())
+        print(session.get_modelmeta())
+        print(sorted({{"onnx", "llvmlite.binding", "fusewright.ir"}} & set(sys.modules)))"""
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", start], text=True).splitlines() for _ in range(2)
+    )
+    assert "'character': 'abc'" in first[1]
+    assert second == [*first[:2], "[]"]

@@ -2,7 +2,6 @@
 
 from fusewright.onnxruntime.binding import IOBinding
 from fusewright.onnxruntime.errors import InvalidArgument
-from fusewright.onnxruntime.metadata import ModelMetadata, NodeArg
 from fusewright.onnxruntime.options import (
     ExecutionMode,
     ExecutionOrder,
@@ -17,6 +16,7 @@ from fusewright.onnxruntime.options import (
 from fusewright.onnxruntime.providers import get_all_providers, get_available_providers, get_device
 from fusewright.onnxruntime.session import InferenceSession
 from fusewright.onnxruntime.values import OrtValue
+from fusewright.runtime.declarations import ModelMetadata, NodeArg
 
 #: The release of ONNX Runtime whose interface this follows. Clients compare it with the oldest they accept.
 __version__ = "1.32.0"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusewright.onnxruntime.errors import InvalidArgument
-from fusewright.onnxruntime.metadata import NodeArg
+from fusewright.runtime.declarations import NodeArg
 from fusewright.onnxruntime.values import Array, ElementType, OrtValue, array_at, check_device, content_of
 
 if TYPE_CHECKING:

@@ -9,10 +9,9 @@ from typing import Any
 
 from fusewright import api
 from fusewright.errors import Error, InputError
-from fusewright.onnxruntime import metadata
 from fusewright.onnxruntime.binding import IOBinding
 from fusewright.onnxruntime.errors import InvalidArgument
-from fusewright.onnxruntime.metadata import ModelMetadata, NodeArg
+from fusewright.runtime.declarations import ModelMetadata, NodeArg
 from fusewright.onnxruntime.options import RunOptions, SessionOptions
 from fusewright.onnxruntime.providers import (
     ProviderOptions,
@@ -21,7 +20,6 @@ from fusewright.onnxruntime.providers import (
     get_available_providers,
 )
 from fusewright.onnxruntime.values import OrtValue, content_of
-from fusewright.pipeline.sources import read_source
 from fusewright.runtime.pool import MAX_THREADS
 
 
@@ -44,14 +42,12 @@ class InferenceSession:
             warnings.warn("Fusewright's sessions write no optimized model and no profile", stacklevel=2)
         # Private in ONNX Runtime too, but Optimum reads it.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
-        network = read_source(path_or_bytes)
-        self._inputs_meta = metadata.required_inputs(network)
-        self._outputs_meta = metadata.outputs(network)
-        self._overridable_initializers = metadata.overridable_inputs(network)
-        self._model_meta = ModelMetadata.declared(network.header)
-        self._absent = {each.name: None for each in self._inputs_meta if each.type.startswith("optional")}
         threads = min(max(options.intra_op_num_threads, 0), MAX_THREADS) or None
         self.engine = api.compile(path_or_bytes, **{"threads": threads, **(compile_options or {})})
+        declared = self.engine._blueprint.declarations
+        self._inputs_meta, self._outputs_meta = declared.required_inputs, declared.outputs
+        self._overridable_initializers, self._model_meta = declared.overridable_inputs, declared.metadata
+        self._absent = {each.name: None for each in self._inputs_meta if each.type.startswith("optional")}
 
     def run(
         self,

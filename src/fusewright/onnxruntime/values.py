@@ -1,4 +1,7 @@
-"""`OrtValue`, and the caller's own memory seen as an array."""
+"""`OrtValue`, and the caller's own memory seen as an array.
+
+ONNX takes longer to import than a session takes to start, so only what needs its numbers imports it.
+"""
 
 import ctypes
 import math
@@ -7,11 +10,8 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
-from onnx import helper
 
-from fusewright.formats.onnx.files import dtype_of
 from fusewright.onnxruntime.errors import InvalidArgument
-from fusewright.onnxruntime.metadata import tensor_type_name
 
 Array: TypeAlias = npt.NDArray[Any]
 #: A NumPy type, or one of `onnx.TensorProto`'s numbers.
@@ -35,7 +35,7 @@ class OrtValue:
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
         """Reinterprets the bits, as for bfloat16 that is held in uint16."""
-        return cls.ortvalue_from_numpy(data.view(dtype_of(onnx_element_type)))
+        return cls.ortvalue_from_numpy(data.view(_dtype(onnx_element_type)))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -64,9 +64,13 @@ class OrtValue:
         return list(self.numpy().shape)
 
     def element_type(self) -> int:
+        from onnx import helper
+
         return int(helper.np_dtype_to_tensor_dtype(self.numpy().dtype))
 
     def data_type(self) -> str:
+        from fusewright.pipeline.declarations import tensor_type_name
+
         return tensor_type_name(self.element_type())
 
     def data_ptr(self) -> int:
@@ -125,4 +129,8 @@ def check_device(device_type: str) -> None:
 
 
 def _dtype(element_type: ElementType) -> np.dtype[Any]:
-    return dtype_of(element_type) if isinstance(element_type, int) else np.dtype(element_type)
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    from fusewright.formats.onnx.files import dtype_of
+
+    return dtype_of(element_type)

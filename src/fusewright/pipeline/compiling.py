@@ -14,6 +14,7 @@ from fusewright.formats.network import Network
 from fusewright.ir import Graph
 from fusewright.ops.quantized_products import IntegerProduct
 from fusewright.pipeline.caches import grow_in_place
+from fusewright.pipeline.declarations import declarations_of
 from fusewright.pipeline.sources import Contents
 from fusewright.pipeline.specialising import Shapes, Specialiser
 from fusewright.pipeline.targets import CPU
@@ -54,7 +55,7 @@ class ParsedModel:
 
 
 def blueprint_of(network: Network, shapes: Shapes, isa: str, tuning: Tuning | None = None) -> Blueprint:
-    specialiser = Specialiser(network, shapes)
+    specialiser, declared = Specialiser(network, shapes), declarations_of(network)
     network = specialiser.network
     if specialiser.decisive:  # What no input can change is reported now, not on first use.
         refuse_unsupported(network.graph, undecided_too=False)
@@ -89,6 +90,6 @@ def blueprint_of(network: Network, shapes: Shapes, isa: str, tuning: Tuning | No
         )
 
     blueprint = Blueprint(
-        network.inputs, network.outputs, frozenset(network.defaults), specialiser.decisive, build
+        network.inputs, network.outputs, frozenset(network.defaults), specialiser.decisive, declared, build
     )
     return blueprint

@@ -18,6 +18,7 @@ from fusewright.ir.types import BF16, F16
 from fusewright.passes.mixed_precision import MixedPrecision
 from fusewright.pipeline.caches import growing_axis
 from fusewright.pipeline.cuda_target import AFTER_PRECISION, BEFORE_PRECISION
+from fusewright.pipeline.declarations import declarations_of
 from fusewright.pipeline.specialising import Shapes, Specialiser
 from fusewright.pipeline.unsupported import refuse_unsupported, stand_in
 from fusewright.runtime.blueprint import Outline, Variant
@@ -79,13 +80,11 @@ class CudaBlueprint(Outline):
 
     @classmethod
     def of(cls, network: Network, shapes: Shapes, device: Device, compiler: Compiler) -> CudaBlueprint:
-        specialiser = Specialiser(network, shapes)
+        specialiser, declared = Specialiser(network, shapes), declarations_of(network)
         network = specialiser.network
         refuse_unsupported(network.graph, undecided_too=False)
-        optional = frozenset(network.defaults)
-        return cls(
-            network.inputs, network.outputs, optional, specialiser.decisive, specialiser, device, compiler
-        )
+        interface = network.inputs, network.outputs, frozenset(network.defaults), specialiser.decisive
+        return cls(*interface, declared, specialiser, device, compiler)
 
     def load(self, variant: Variant, threads: int, seeded: np.random.Generator | None) -> Runnable:
         graph = self.specialiser.graph_for(variant.given)

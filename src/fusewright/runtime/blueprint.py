@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusewright.errors import InputError
+from fusewright.runtime.declarations import Declarations
 from fusewright.runtime.executable import Executable
 from fusewright.runtime.interface import TensorSpec
 from fusewright.runtime.program import Program
@@ -43,6 +44,7 @@ class Outline(ABC):
     optional: frozenset[str]
     #: What about each input decides the structure: "ndim", "shape" or "value".
     decisive: Mapping[str, str]
+    declarations: Declarations
 
     @abstractmethod
     def load(self, variant: Variant, threads: int, seeded: np.random.Generator | None) -> Runnable:

@@ -74,10 +74,10 @@ class CachedModel:
     def blueprint(self) -> Blueprint:
         def interface() -> tuple[Any, ...]:
             model = self._model().blueprint
-            return model.inputs, model.outputs, model.optional, model.decisive
+            return model.inputs, model.outputs, model.optional, model.decisive, model.declarations
 
-        inputs, outputs, optional, decisive = self._recall(f"interface-{self._options}", interface)
-        return Blueprint(inputs, outputs, optional, decisive, self._program)
+        inputs, outputs, optional, decisive, declared = self._recall(f"interface-{self._options}", interface)
+        return Blueprint(inputs, outputs, optional, decisive, declared, self._program)
 
     def contents(self, translate: Callable[[Any], _T]) -> bytes | _T:
         """The model that the programs come from: its bytes if they are all of it, or else a translation."""

@@ -11,14 +11,14 @@ from typing import IO, Any
 import numpy as np
 import numpy.typing as npt
 
-from fusewright.runtime import interface, precision, program
+from fusewright.runtime import declarations, interface, precision, program
 from fusewright.runtime.pages import allocate_pages, map_in_huge_pages
 
 Bytes = npt.NDArray[np.uint8]
 
 _RECORDS = {
     name: record
-    for module in (interface, precision, program)
+    for module in (declarations, interface, precision, program)
     for name, record in vars(module).items()
     if isinstance(record, type) and dataclasses.is_dataclass(record)
 }
