@@ -220,3 +220,13 @@ def test_external_data_is_rewritten_in_place_without_growing(tmp_path, monkeypat
         "m.onnx.data": 16,
     }
     assert_agree(source, onnx.load(path))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("order", [(0, 3, 1, 2), (2, 3, 0, 1), (0, 1, 3, 2), (3, 1, 0, 2)])
+def test_a_resize_keeps_to_the_axes_that_runtimes_interpolate(mode, order):
+    body = f"""a = Transpose<perm = {list(order)}>(x)
+        b = Resize<mode = "{mode}">(a, , scales)
+        y = Transpose<perm = {np.argsort(order).tolist()}>(b)"""
+    written = optimized(model_of("float[2,3,4,5] x", body, scales=np.float32([1, 1, 2, 3])))
+    assert "Transpose" not in op_types(written) or mode != "nearest"

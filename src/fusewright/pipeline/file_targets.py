@@ -11,6 +11,7 @@ from fusewright.ir.graph import producers, upstream
 from fusewright.ir.types import F16, F32
 from fusewright.ops.activations import Activation
 from fusewright.ops.composite import Composite
+from fusewright.ops.resize import Resize
 from fusewright.ops.transformer import Attention, Rotary
 from fusewright.passes.activations import factor_gates, fuse_activations
 from fusewright.passes.affine import fold_affine
@@ -65,9 +66,19 @@ class FileTarget:
                 return bool(layer) and all(map(supports, parts))
             if isinstance(node.op, Activation) and not node.attached and node.output.dtype not in (F16, F32):
                 return False
+            if isinstance(node.op, Resize) and not node.attached and not _is_widely_run(node.op):
+                return False
             return node in spellings
 
         return supports
+
+
+def _is_widely_run(resize: Resize) -> bool:
+    """ONNX lets any axis be interpolated, but runtimes expect a matrix, or images in a usual layout."""
+    kept = tuple(stretch is None for stretch in resize.stretches)
+    if resize.mode == "nearest" or len(kept) <= 2 or kept[:2] == (True, True):
+        return True
+    return resize.mode == "linear" and len(kept) == 4 and kept[0] and kept[-1]
 
 
 _CLEANED = (simplify, simplify_control, merge_common, own_rules)
