@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from formats.onnx_support import assert_agrees, noise, operators, parse, run, single_node
+from formats.onnx_support import assert_agrees, noise, opaque_nodes, operators, parse, run, single_node
 
 from fusewright.errors import InputError
 from fusewright.formats.onnx.reader import read_onnx
@@ -229,3 +229,11 @@ def test_random_operators_are_neither_folded_nor_merged(is_inlined):
     first, second = (run(network, {})["y"] for _ in range(2))
     assert first.any()
     assert not np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("shape", [(2, 50), (2, 50, 1)])
+def test_stft_takes_a_signal_of_any_length(shape):
+    model, inputs = single_node("STFT", [noise(*shape), np.array(5), noise(20)], opset=20, fixed=(1, 2))
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "samples"
+    assert not opaque_nodes(read_onnx(model))
+    assert_agrees(model, inputs)
