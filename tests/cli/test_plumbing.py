@@ -6,11 +6,17 @@ import pytest
 from fusewright.cli.arrays import write_outputs
 from fusewright.cli.display import print_table
 from fusewright.cli.options import parse_shapes
+from fusewright.cli.text import shapes_text
 from fusewright.errors import Error
 
 
 def test_shapes_may_be_scalar_or_empty_and_names_may_hold_colons():
     assert parse_shapes(["input:0:1,3", "rate:", "past:0"]) == {"input:0": (1, 3), "rate": (), "past": (0,)}
+
+
+def test_inputs_that_share_a_shape_are_listed_once():
+    shapes = {"ids": (1, 7), "mask": (1, 7), "rate": (), **{f"past.{n}": (1, 3, 0) for n in range(60)}}
+    assert shapes_text(shapes) == "ids and mask [1, 7], rate [], past.0 and 59 more [1, 3, 0]"
 
 
 def test_any_output_name_survives():

@@ -115,6 +115,16 @@ def test_what_rounding_does_to_the_source_itself_is_allowed():
     assert (verdict.status, verdict.error > 1e-4) == ("verified", True)
 
 
+@pytest.mark.parametrize(("far", "is_said"), [(1e2, False), (1e5, True)])
+def test_an_agreement_that_shows_little_says_so(far, is_said):
+    source, rounded = (
+        model_of("float[N,64] x", "t = Mul(x, far) y = Sin(t)", far=f)
+        for f in (np.float32(far), np.nextafter(np.float32(far), 0))
+    )
+    verdict = fw.compare(source, rounded)
+    assert (verdict.status, "would not show" in " ".join(verdict.notes)) == ("verified", is_said)
+
+
 def test_outputs_that_do_not_repeat_are_not_verified():
     source = model_of("float[N,64] x", "s = Sigmoid(x) b = Bernoulli(s) y = Sub(b, half)")
     assert fw.optimize(source).report.verdict.status == "not verified"

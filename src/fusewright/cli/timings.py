@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from fusewright.bench.results import Comparison
 from fusewright.cli.display import print_table
-from fusewright.cli.text import paragraph, shape_text
+from fusewright.cli.text import paragraph, shapes_text
 from fusewright.runtime.interface import StepProfile
 
 
 def print_comparison(model: str, comparison: Comparison) -> None:
     """One row per engine, then the reason for anything that is missing."""
-    shapes = [f"{name} {shape_text(shape)}" for name, shape in comparison.input_shapes.items()]
+    setting = filter(None, [shapes_text(comparison.input_shapes), f"threads: {comparison.threads}"])
     subject = next(iter(comparison.engines))
     print_table(
-        f"{model}: {', '.join([*shapes, f'threads: {comparison.threads}'])}",
+        f"{model}: {', '.join(setting)}",
         ["engine", ">ms", ">relative (quartiles)", ">error", ">cold s", ">warm s", ">peak MB"],
         (
             [

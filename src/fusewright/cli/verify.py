@@ -10,7 +10,7 @@ from typer import Argument, Exit
 
 import fusewright as fw
 from fusewright.cli import options
-from fusewright.cli.text import paragraph, shape_text
+from fusewright.cli.text import paragraph, shapes_text
 
 if TYPE_CHECKING:
     from fusewright.verify.verdict import Verdict
@@ -48,10 +48,7 @@ def verify(
 def print_verdict(verdict: Verdict) -> None:
     from fusewright.cli.display import print_table
 
-    rows = []
-    for trial in verdict.trials:
-        inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in trial.shapes.items())
-        rows.append([inputs, f"{trial.error:.1e}", f"{trial.tolerance:.1e}"])
+    rows = [[shapes_text(t.shapes), f"{t.error:.1e}", f"{t.tolerance:.1e}"] for t in verdict.trials]
     if rows:
         print_table(f"Checked against {verdict.oracle}", ["inputs", ">error", ">allowed"], rows)
     for name, taken in verdict.branches.items():

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusewright.onnxruntime.errors import InvalidArgument
-from fusewright.runtime.declarations import NodeArg
 from fusewright.onnxruntime.values import Array, ElementType, OrtValue, array_at, check_device, content_of
+from fusewright.runtime.declarations import NodeArg
 
 if TYPE_CHECKING:
     from fusewright.onnxruntime.session import InferenceSession

@@ -11,7 +11,6 @@ from fusewright import api
 from fusewright.errors import Error, InputError
 from fusewright.onnxruntime.binding import IOBinding
 from fusewright.onnxruntime.errors import InvalidArgument
-from fusewright.runtime.declarations import ModelMetadata, NodeArg
 from fusewright.onnxruntime.options import RunOptions, SessionOptions
 from fusewright.onnxruntime.providers import (
     ProviderOptions,
@@ -20,6 +19,7 @@ from fusewright.onnxruntime.providers import (
     get_available_providers,
 )
 from fusewright.onnxruntime.values import OrtValue, content_of
+from fusewright.runtime.declarations import ModelMetadata, NodeArg
 from fusewright.runtime.pool import MAX_THREADS
 
 

@@ -38,6 +38,8 @@ MAX_NUDGES = 4
 #: An output of a final Sigmoid or Softmax that stays below this is judged against this. ONNX Runtime's
 #: Sigmoid is exact to about 1e-7 of 1, not of its result.
 VANISHING = 1e-2
+#: Where no limit is below this, the report says how little an agreement shows.
+LENIENT = 1e-2
 ENOUGH_CASES = 2
 #: A few numbers may all fall on one side of a bend, so tiny inputs are drawn several times.
 ENOUGH_NUMBERS, MAX_DRAWS = 256, 8
@@ -218,13 +220,12 @@ class Reference:
         branches = {
             name: ["then"] * (True in seen) + ["else"] * (False in seen) for name, seen in taken.items()
         }
-        return Verdict(
-            Status.PARTLY_VERIFIED if self._notes else Status.VERIFIED,
-            list(worst.values()),
-            branches,
-            self._notes,
-            self._oracle,
-        )
+        status, notes = Status.PARTLY_VERIFIED if self._notes else Status.VERIFIED, list(self._notes)
+        if (limit := min(trial.tolerance for trial in trials)) >= LENIENT:
+            notes.append(
+                f"Rounding alone moves the outputs so far that an error below {limit:.0%} would not show."
+            )
+        return Verdict(status, list(worst.values()), branches, notes, self._oracle)
 
 
 @dataclass(frozen=True)
