@@ -18,7 +18,6 @@ import onnx.inliner
 import typer
 
 from benchmarks import catalog
-from benchmarks.__main__ import select
 from benchmarks.sources import NO_TELEMETRY, environment
 from fusewright.bench.comparison import ROUNDS, SLICE_SECONDS
 from fusewright.bench.engines import Job
@@ -73,7 +72,9 @@ def main(
     commands |= {
         name: [sys.executable, "-m", "fusewright", "optimize", *flags] for name, flags in OURS.items()
     }
-    models = {name: measure(name, commands, latency, threads) for name in select(names or ["standard"])}
+    models = {
+        name: measure(name, commands, latency, threads) for name in catalog.select(names or ["standard"])
+    }
     if as_json:
         tools = {name: {tool: asdict(r) for tool, r in results.items()} for name, results in models.items()}
         print_json({"models": tools, "geometric_means": geometric_means(models)})

@@ -99,3 +99,43 @@ def phonemes(length: int, seed: int = 0) -> Inputs:
         "input_lengths": np.array([length], np.int64),
         "scales": np.array([0, 1, 0], np.float32),
     }
+
+
+def named(name: str, *shape: int, seed: int = 0) -> Inputs:
+    """Like `normal`, for an input of another name."""
+    return {name: normal(*shape, seed=seed)["x"]}
+
+
+def file_bytes(batch: int, seed: int = 0) -> Inputs:
+    """The first and the last kilobyte of files, for Magika."""
+    return {"bytes": np.random.default_rng(seed).integers(0, 256, (batch, 2048), dtype=np.int32)}
+
+
+def styled_phonemes(length: int, seed: int = 0) -> Inputs:
+    """An utterance and a voice for Kokoro."""
+    random = np.random.default_rng(seed)
+    return {
+        "input_ids": np.pad(random.integers(43, 69, (1, length), dtype=np.int64), ((0, 0), (1, 1))),
+        "style": random.normal(0, 0.15, (1, 256)).astype(np.float32),
+        "speed": np.ones(1, np.float32),
+    }
+
+
+def decoder_step(layers: int, past: int, encoded: int, seed: int = 0) -> Inputs:
+    """One token for the decoder of Whisper-tiny or T5-small, which both have six heads of 64 channels."""
+    random = np.random.default_rng(seed)
+    return prompt(1, 1, seed) | {
+        f"past_key_values.{layer}.{side}.{part}": random.standard_normal((1, 6, length, 64), dtype=np.float32)
+        for layer in range(layers)
+        for side, length in (("decoder", past), ("encoder", encoded))
+        for part in ("key", "value")
+    }
+
+
+def t5_step(past: int, encoded: int, seed: int = 0) -> Inputs:
+    """For the file that holds both the first step and the later ones, behind an If."""
+    return decoder_step(8, past, encoded, seed) | {
+        **named("encoder_hidden_states", 1, encoded, 512, seed=seed),
+        "encoder_attention_mask": np.ones((1, encoded), np.int64),
+        "use_cache_branch": np.array([True]),
+    }

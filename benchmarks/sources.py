@@ -77,14 +77,15 @@ def exported(
     return write
 
 
-def exported_by_optimum(repository: str, task: str) -> Source:
+def exported_by_optimum(repository: str, task: str, file_name: str = "model.onnx") -> Source:
     """A Transformers model on huggingface.co, as `optimum-cli export onnx` writes it."""
 
     def write(destination: Path) -> None:
         optimum = environment("clients", *OPTIMUM_REQUIREMENTS).with_name("optimum-cli")
         with tempfile.TemporaryDirectory() as folder:
-            call(optimum, "export", "onnx", "--model", repository, "--task", task, folder)
-            shutil.move(Path(folder) / "model.onnx", destination)
+            options = ["--model", repository, "--task", task, "--library-name", "transformers"]
+            call(optimum, "export", "onnx", *options, folder)
+            shutil.move(Path(folder) / file_name, destination)
 
     return write
 
