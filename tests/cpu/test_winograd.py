@@ -8,7 +8,7 @@ from engines import check, normal
 from passes.cases import model_of
 
 import fusewright as fw
-from fusewright.cpu.kernels import costs
+from fusewright.cpu.kernels import costs, directions
 from fusewright.cpu.kernels.toom_cook import SPANS, Filtering
 from fusewright.ir import constant
 from fusewright.ops.activations import relu
@@ -21,23 +21,33 @@ FILTERINGS = [Filtering(span - taps + 1, taps) for span in SPANS for taps in ran
 LAYER = model_of("float[1,64,28,28] x", "y = Conv<pads=[1,1,1,1]>(x, w)", w=normal(64, 64, 3, 3))
 
 
+@pytest.mark.parametrize("in_parts", [False, True])
 @pytest.mark.parametrize("filtering", FILTERINGS, ids=str)
-def test_each_transform_in_a_kernel(filtering, isa, monkeypatch):
-    """With random pads, dilations, sizes and channel counts, whether or not it would be chosen."""
-    r = random.Random(str(filtering))
+def test_each_transform_in_a_kernel(filtering, in_parts, isa, monkeypatch):
+    """With random pads, strides, dilations, sizes and channel counts, whether or not it would be chosen."""
+    r = random.Random(f"{filtering} {in_parts}")
     others = [Filtering(1, 1), filtering, Filtering(2, 3)]
     filterings = [
         filtering,
-        *r.choice([[], *([f] for f in others if f.span * filtering.span <= costs.MAX_POINTS)]),
+        *r.choice([[], *([f] for f in others if f.span * filtering.span <= directions.MAX_POINTS)]),
     ]
     r.shuffle(filterings)
     monkeypatch.setattr(costs, "MARGIN", np.inf)
-    monkeypatch.setattr(costs, "_filterings", lambda taps, spans: [f for f in filterings if f.taps == taps])
-    slides = tuple(
-        Slide(f.taps, 1, r.choice((1, 1, 3)), (r.randrange(f.taps), r.randrange(f.taps))) for f in filterings
+    monkeypatch.setattr(
+        directions,
+        "_directions",
+        lambda axis, taps, size, spans: [directions.Direction(axis, taps, size, filterings[axis - 1])],
     )
+
+    def slide(filtering):
+        length = filtering.taps + (r.randint(1, 5) if in_parts else 0)
+        stride = r.choice((1, 2, 3)) if in_parts else 1
+        dilation = r.choice((1, 1, 3)) if stride == 1 else 1
+        return Slide(length, stride, dilation, r.choice([(0, 0), (r.randrange(length), r.randrange(length))]))
+
+    slides = tuple(map(slide, filterings))
     depth, filters = r.choice((3, 17, 32)), r.choice((3, 17, 33, 150))
-    weights = constant(normal(filters, depth, *(f.taps for f in filterings)) / depth)
+    weights = constant(normal(filters, depth, *(s.size for s in slides)) / depth)
 
     def function(x):
         return relu(Conv(slides, True, 1)(x, weights) + constant(normal(filters)))

@@ -1,53 +1,24 @@
 """Estimates the time of a contraction, and chooses between the direct one and Winograd's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product
 from math import prod
 
 import numpy as np
 
+from fusewright.cpu.kernels.directions import Direction, kernel_view, transforms
 from fusewright.cpu.kernels.kernel import Options
 from fusewright.cpu.kernels.narrowing import RoundedContraction, dot_for
 from fusewright.cpu.kernels.tile import product_cycles
-from fusewright.cpu.kernels.toom_cook import SPANS, Filtering
 from fusewright.cpu.kernels.weights import merged_loops
-from fusewright.ir import Dim, dims
+from fusewright.ir import dims
 from fusewright.ir.types import F32, I32
-from fusewright.lowering.memory import View
-from fusewright.lowering.region import Contraction, IntegerContraction, Region, Taps
-from fusewright.lowering.weights import batch_axes, column_axis, is_packable, summed_axes, weights_along
+from fusewright.lowering.region import Contraction, IntegerContraction, Region
+from fusewright.lowering.weights import batch_axes
 
-#: In two dimensions, the rounding errors of longer transforms multiply to more than single precision allows.
-MAX_POINTS = 36
 #: A direct convolution is exact to more places, so it is given this much benefit of the doubt.
 MARGIN = 0.9
-#: The one transform that needs only sums and halves, and so is exact in integers.
-INTEGER_SPAN = 4
 #: The bytes of a stored weight, and the cycles to narrow a vector of data and to finish a row of it.
 _NARROWING = {"i16": (2, 2.0, 10), "bf16": (2, 1.0, 2), "int8": (1, 2.0, 2), "exact": (1, 0.6, 2)}
-
-
-@dataclass(frozen=True)
-class Direction:
-    """One spatial axis of the convolution."""
-
-    axis: int
-    taps: Taps
-    size: Dim
-    filtering: Filtering
-
-    @property
-    def patches(self) -> Dim:
-        dilation = self.taps.dilation
-        return dims.ceildiv(self.size, self.filtering.outputs * dilation) * dilation
-
-    @property
-    def limits(self) -> tuple[Dim, Dim]:
-        """The padding before the data, and the size of the data."""
-        if bound := self.taps.bound:
-            return bound.before, bound.extent
-        return 0, self.size + (self.taps.count - 1) * self.taps.dilation
 
 
 def choose_winograd(region: Region, options: Options) -> list[Direction] | None:
@@ -57,7 +28,7 @@ def choose_winograd(region: Region, options: Options) -> list[Direction] | None:
     if isinstance(core, RoundedContraction) and not core.rounding.winograd:
         return None
     costs = [
-        (cycles(region, options, directions), directions) for directions in _transforms(region, core, options)
+        (cycles(region, options, directions), directions) for directions in transforms(region, core, options)
     ]
     cost, best = min(costs, key=lambda pair: pair[0], default=(0, None))
     if not best or (cost >= MARGIN * cycles(region, options) and not isinstance(core, RoundedContraction)):
@@ -86,52 +57,17 @@ def cycles(region: Region, options: Options, directions: Sequence[Direction] | N
         )
     patches = max(estimate(region.domain[0] * dims.product(d.patches for d in directions)), 1)
     points, passes = prod(d.filtering.span for d in directions), sum(d.filtering.span > 1 for d in directions)
-    depth, pieces = estimate(core.taps[-1].count), dims.ceildiv(estimate(core.taps[-1].count), lanes)
+    channels, parts = estimate(core.taps[-1].count), prod(d.parts for d in directions)
+    depth, pieces = parts * channels, parts * dims.ceildiv(channels, lanes)
     if isinstance(core, IntegerContraction):
         dot, weight_bytes, per_vector, per_row = isa.dot("i16"), 2, -passes, 0
-    transforms = (2 * passes + 1 + per_vector) * pieces + per_row + (passes + 3) * vectors
+    per_point = (2 * passes + 1 + per_vector) * pieces + per_row + (passes + 3) * vectors
     return product_cycles(isa, patches, vectors, points * depth, weight_bytes, dot) + patches * (
-        60 + points * transforms
+        60 * parts + points * per_point
     )
-
-
-def _transforms(region: Region, core: Contraction, options: Options) -> list[list[Direction]]:
-    *window, channels = core.taps
-    if batch_axes(core) or len(window) not in (1, 2) or len(region.domain) != len(window) + 2:
-        return []
-    if (
-        channels.data_stride != 1
-        or any(taps.stride != 1 for taps in window)
-        or not is_packable(kernel_view(core))
-    ):
-        return []
-    if isinstance(core, IntegerContraction):
-        fills_vectors = dims.mod(channels.count, 2 * options.isa.lanes(I32)) == 0
-        spans = (INTEGER_SPAN,) * (
-            fills_vectors and core.zero.buffer.is_constant and "i16" in options.isa.dots
-        )
-    else:
-        spans = SPANS if core.dtype == F32 and not options.exact_places else ()
-    choices = [
-        [
-            Direction(axis, taps, region.domain[axis], f)
-            for f in _filterings(dims.as_number(taps.count), spans)
-        ]
-        for axis, taps in enumerate(window, start=1)
-    ]
-    return [list(c) for c in product(*choices) if 1 < prod(d.filtering.span for d in c) <= MAX_POINTS]
-
-
-def _filterings(taps: int, spans: Sequence[int]) -> list[Filtering]:
-    return [Filtering(1, 1)] if taps == 1 else [Filtering(s - taps + 1, taps) for s in spans if s > taps]
 
 
 def _may_overflow(core: IntegerContraction) -> bool:
     """The transforms give four times the sums."""
     weights = kernel_view(core).constant
     return bool(np.abs(weights, dtype=I32).sum(tuple(range(weights.ndim - 1))).max() * 255 * 4 >= 1 << 31)
-
-
-def kernel_view(core: Contraction) -> View:
-    """The weights as `[*window, channel, column]`."""
-    return weights_along(core, [*summed_axes(core), column_axis(core)])

@@ -1,4 +1,4 @@
-"""Convolutions of stride 1 with fewer multiplications, in one dimension or two.
+"""Convolutions with fewer multiplications, in one dimension or two.
 
 A unit of work is a block of output *patches* times a group of columns. The thread transforms the block's
 data into scratch memory, once for all of its groups; does one matrix product for each point of the
@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.cpu.kernels.costs import Direction
+from fusewright.cpu.kernels.directions import Direction
 from fusewright.cpu.kernels.kernel import (
     Held,
     Kernel,
@@ -65,7 +65,8 @@ class _Winograd:
         self.narrowing = None if self.is_exact else narrowing_for(k, core)
         assert not (self.narrowing and self.narrowing.offset), "transformed data has no zero point"
         self.dot = k.isa.dot("i16") if self.is_exact else self.narrowing.dot if self.narrowing else None
-        self.depth = dims.as_number(core.taps[-1].count)
+        self.channels, self.parts = dims.as_number(core.taps[-1].count), [d.parts for d in directions]
+        self.depth = prod(self.parts) * self.channels
         self.steps = dims.ceildiv(self.depth, self.dot.count if self.dot else 1)
         self.columns = Vectors(k, region.domain[-1], self.lanes.count)
         self.spans = [direction.filtering.span for direction in directions]
@@ -87,7 +88,8 @@ class _Winograd:
     def _allocate(self) -> None:
         """For each patch and point, a row of channels and a row of products."""
         k, dtype = self.k, I16 if self.is_exact else F32
-        self.data_pitch, self.product_pitch = odd_lines(self.depth, dtype), odd_lines(self.group_width, F32)
+        self.data_pitch = odd_lines(self.depth + -self.channels % self.lanes.count, dtype)
+        self.product_pitch = odd_lines(self.group_width, F32)
         fitting = (
             k.isa.l2_bytes * 3 // 4 // (self.points * (odd_lines(self.steps, F32) + self.product_pitch) * 4)
         )
@@ -147,36 +149,45 @@ class _Winograd:
 
     def _transform_data(self, target: Pointer, image: Int, origins: Sequence[Any]) -> None:
         """The first direction reads the image, and the second works in place."""
-        k, first = self.k, self.directions[0]
-        corner = self.data.at({0: image} | {d.axis: origin for d, origin in zip(self.directions, origins)})
-        zeros = k.base(View.of_constant(np.full(self.depth, self.zero, corner.dtype)))
-        across, lanes = self.points // self.spans[0], self._lanes(target)
-        with k.loop(0, across) as column:
-            line, inside = corner, []
-            for second, origin in zip(self.directions[1:], origins[1:]):
-                line += column * k.size(second.taps.data_stride)
-                inside.append(self._is_inside(second, origin, column))
-            stride = k.size(first.taps.data_stride)
-            valid = (self._is_inside(first, origins[0], row) for row in range(self.spans[0]))
-            sources = [
-                (line + row * stride).unless(ok & inside[0] if inside else ok, zeros).pinned()
-                for row, ok in enumerate(valid)
-            ]
-            for (channel,), used in strips(k, self.depth, self.depth, lanes.count):
-                pixels = [(source + channel).load(used) for source in sources]
-                pixels = [pixel.astype(I16) - self.zero for pixel in pixels] if self.is_exact else pixels
-                line = target + column * self.data_pitch + channel
-                for row, value in enumerate(first.filtering.transform_data(pixels)):
-                    (line + row * across * self.data_pitch).store(value, lanes)
+        k, across = self.k, self.points // self.spans[0]
+        with k.loop(0, prod(self.parts)) as part:  # In order, since a part's last vector may reach the next.
+            starts = [d.first_tap(number) for d, number in zip(self.directions, unravel(part, self.parts))]
+            self._read_part(target + part * self.channels, image, origins, starts)
         for second in self.directions[1:]:
             with k.loop(0, self.spans[0]) as row:
                 line = target + row * across * self.data_pitch
                 self._in_place(second.filtering.transform_data, line, self.data_pitch, across, self.depth)
 
-    def _is_inside(self, direction: Direction, origin: Any, step: Int) -> Val:
+    def _read_part(self, target: Pointer, image: Int, origins: Sequence[Any], starts: Sequence[Any]) -> None:
+        k, first = self.k, self.directions[0]
+        corner = self.data.at({0: image} | {d.axis: origin for d, origin in zip(self.directions, origins)})
+        zeros = k.base(View.of_constant(np.full(self.channels, self.zero, corner.dtype)))
+        across, lanes = self.points // self.spans[0], self._lanes(target)
+        with k.loop(0, across) as column:
+            line, inside = corner, []
+            for second, origin, start in zip(self.directions[1:], origins[1:], starts[1:]):
+                tap = start + column * second.taps.stride
+                line += tap * k.size(second.taps.data_stride)
+                inside.append(self._is_inside(second, origin, tap))
+            stride = k.size(first.taps.data_stride)
+            taps = [starts[0] + row * first.taps.stride for row in range(self.spans[0])]
+            valid = (self._is_inside(first, origins[0], tap) for tap in taps)
+            sources = [
+                (line + tap * stride).unless(ok & inside[0] if inside else ok, zeros).pinned()
+                for tap, ok in zip(taps, valid)
+            ]
+            for (channel,), used in strips(k, self.channels, self.channels, lanes.count):
+                pixels = [(source + channel).load(used) for source in sources]
+                pixels = [pixel.astype(I16) - self.zero for pixel in pixels] if self.is_exact else pixels
+                line = target + column * self.data_pitch + channel
+                for row, value in enumerate(first.filtering.transform_data(pixels)):
+                    (line + row * across * self.data_pitch).store(value, lanes)
+
+    def _is_inside(self, direction: Direction, origin: Any, tap: Int) -> Val:
         """The last patch reaches further than any window does, so even an unpadded axis is checked."""
         before, extent = self.limits[direction.axis]
-        return self.k.index(origin + step * direction.taps.dilation - before).within(extent)
+        position = origin * direction.taps.stride + tap * direction.taps.dilation
+        return self.k.index(position - before).within(extent)
 
     def _in_place(
         self,

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from fusewright.cpu.isa import Dot
-from fusewright.cpu.kernels.costs import Direction, kernel_view
+from fusewright.cpu.kernels.directions import Direction, kernel_view
 from fusewright.cpu.kernels.kernel import Kernel, Vectors
 from fusewright.cpu.kernels.narrowing import Narrowing
 from fusewright.cpu.kernels.packing import in_words, vector_columns
@@ -22,7 +22,7 @@ def transformed_filters(
     core: Contraction, directions: Sequence[Direction], columns: Vectors, layout: tuple[int, int, int]
 ) -> Array:
     """As `[group, point, panel, channel, lane]`. `layout` counts groups, their panels, and their vectors."""
-    kernel, (groups, panels, vectors) = kernel_view(core).constant, layout
+    kernel, (groups, panels, vectors) = _in_parts(kernel_view(core).constant, directions), layout
     *window, channels, size = kernel.shape
     lanes = vector_columns(size, columns, groups * panels * vectors).reshape(groups, panels, -1)
     gathered = np.moveaxis(kernel, -1, 0)[lanes]  # [group, panel, lane, *window, channel]
@@ -32,6 +32,18 @@ def transformed_filters(
         matrix *= 2 ** sum(direction.filtering.span > 1 for direction in directions)
     transformed: Array = matrix @ ordered.reshape(groups, matrix.shape[1], -1)
     return transformed.reshape(groups, len(matrix), panels, channels, -1)
+
+
+def _in_parts(kernel: Array, directions: Sequence[Direction]) -> Array:
+    """With a window of one part's size, and the channels once for each part. The last parts end in zeros."""
+    for axis, direction in reversed(list(enumerate(directions))):
+        if direction.parts > 1:
+            starts = [direction.first_tap(part) for part in range(direction.parts)]
+            taps = np.add.outer(np.arange(direction.filtering.taps) * direction.taps.stride, starts)
+            zeros = [(0, taps.max() + 1 - size if at == axis else 0) for at, size in enumerate(kernel.shape)]
+            parts = np.moveaxis(np.pad(kernel, zeros).take(taps, axis), axis + 1, -3)
+            kernel = parts.reshape(*parts.shape[:-3], -1, parts.shape[-1])
+    return kernel
 
 
 def stored_filters(
