@@ -11,12 +11,11 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-Item = TypeVar("Item")
 
 REDRAW_SECONDS = 0.1
 
@@ -24,7 +23,7 @@ REDRAW_SECONDS = 0.1
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
 
-def shown(items: Collection[Item], description: str) -> Iterator[Item]:
+def shown[Item](items: Collection[Item], description: str) -> Iterator[Item]:
     """The items, with a bar that counts them."""
     with stage(description, len(items)) as advance:
         for item in items:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusewright.bench.worker import Worker
-from fusewright.verify.child import Arguments, Child, Reply, child_process
+from fusewright.verify.child import Child, child_process
 from fusewright.verify.processes import set_running
 
 
@@ -19,7 +19,9 @@ class EngineProcess:
 
     child: Child
 
-    def ask(self, method: Callable[[Worker, *Arguments], Reply], *arguments: *Arguments) -> Reply:
+    def ask[*Arguments, Reply](
+        self, method: Callable[[Worker, *Arguments], Reply], *arguments: *Arguments
+    ) -> Reply:
         """Calls a method of the worker. Its failure or its death is raised as an `Error`."""
         set_running(self.child.process, True)
         try:

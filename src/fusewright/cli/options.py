@@ -3,13 +3,11 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from typer import Argument, Option
 
 from fusewright.errors import InputError
-
-Value = TypeVar("Value")
 
 ModelPath = Annotated[
     Path, Argument(metavar="MODEL", help="A file or folder: ONNX, Paddle, TensorFlow, TFLite or PyTorch.")
@@ -58,7 +56,7 @@ def parse_input_files(texts: Iterable[str] | None) -> dict[str, Path]:
     return _by_name(pairs)
 
 
-def _by_name(pairs: Iterable[tuple[str, Value]]) -> dict[str, Value]:
+def _by_name[Value](pairs: Iterable[tuple[str, Value]]) -> dict[str, Value]:
     values: dict[str, Value] = {}
     for name, value in pairs:
         if name in values:

@@ -8,10 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any, TypeVar, TypeVarTuple
-
-Arguments = TypeVarTuple("Arguments")
-Result = TypeVar("Result")
+from typing import Any
 
 
 class Background:
@@ -30,7 +27,9 @@ class Background:
         for thread in self._threads:
             thread.join()
 
-    def submit(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Future[Result]:
+    def submit[*Arguments, Result](
+        self, function: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Future[Result]:
         future: Future[Result] = Future()
         self._tasks.put((future, partial(function, *arguments)))
         return future

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -19,8 +18,8 @@ from fusewright.lowering.weights import is_packable
 from fusewright.ops.quantized_products import MAX_BYTE_DEPTH
 
 #: By the name of the layer.
-Plan: TypeAlias = Mapping[str, Rounding]
-Choice: TypeAlias = tuple[str, Rounding]
+type Plan = Mapping[str, Rounding]
+type Choice = tuple[str, Rounding]
 
 #: The input of a `switchable` schedule. No model's input has an empty name.
 SWITCHES = ""

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from functools import partial
-from typing import TypeVar
 
 from fusewright.cuda.device import Device, Work
 from fusewright.cuda.memory import Memory
@@ -13,8 +12,6 @@ MAX_GRAPHS = 16
 MAX_SEEN = 64
 
 Tasks = tuple[Task, ...]
-Key = TypeVar("Key")
-Entry = TypeVar("Entry")
 
 
 class Graphs:
@@ -47,7 +44,7 @@ class Graphs:
             keep_recent(self._seen, tasks, MAX_SEEN)
 
 
-def keep_recent(entries: OrderedDict[Key, Entry], used: Key, most: int) -> None:
+def keep_recent[Key, Entry](entries: OrderedDict[Key, Entry], used: Key, most: int) -> None:
     entries.move_to_end(used)
     if len(entries) > most:
         entries.popitem(last=False)

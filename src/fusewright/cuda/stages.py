@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, MutableMapping, Sequence
 from functools import reduce
-from typing import TypeAlias
 
 import torch
 
@@ -15,9 +14,9 @@ from fusewright.lowering.terms import Apply, Load, Term
 from fusewright.ops.elementwise import Cast, add
 
 #: The vector that holds each buffer. What a stage adds lasts until the end of its step.
-Tensors: TypeAlias = MutableMapping[Buffer, torch.Tensor]
-Routine: TypeAlias = Callable[[Tensors], None]
-Stages: TypeAlias = Sequence[Launch | Routine]
+type Tensors = MutableMapping[Buffer, torch.Tensor]
+type Routine = Callable[[Tensors], None]
+type Stages = Sequence[Launch | Routine]
 
 
 def torch_type(dtype: DType) -> torch.dtype:

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx
 
@@ -46,11 +46,11 @@ from fusewright.ops.sizes import sizes
 OPSET = 21
 
 #: Gives a node's results. It raises `UnsupportedError("with …")` for a form that is not implemented.
-Meaning: TypeAlias = Callable[["Step"], Results]
+type Meaning = Callable[[Step], Results]
 #: Reads a branch with the builder that it is given, from what stands for the captures there.
-Arm: TypeAlias = Callable[["Builder", list[Value]], Sequence[Value]]
+type Arm = Callable[[Builder, list[Value]], Sequence[Value]]
 #: The same for the body of a loop, from the iteration (an int64 scalar), the state and the captures.
-Body: TypeAlias = Callable[["Builder", Value, list[Value], list[Value]], Sequence[Value]]
+type Body = Callable[[Builder, Value, list[Value], list[Value]], Sequence[Value]]
 
 
 class _Skipped(Exception):

@@ -4,13 +4,10 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.formats.damage import Corrupt
 from fusewright.ir.limits import MAX_NESTING, MAX_NODES, Allowance
-
-T = TypeVar("T", bound=Hashable)
 
 MAX_PARTS = 10_000
 #: Of all tensors together.
@@ -39,7 +36,7 @@ def count_a_reading() -> None:
     _READINGS.spend(1)
 
 
-def check_nesting(main: T, size: Callable[[T], int], nested: Callable[[T], Iterable[T]]) -> None:
+def check_nesting[T: Hashable](main: T, size: Callable[[T], int], nested: Callable[[T], Iterable[T]]) -> None:
     """`nested` lists a graph once for each time that it is read, and so a loop's body twice."""
 
     @cache

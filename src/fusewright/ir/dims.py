@@ -15,10 +15,10 @@ from functools import cached_property
 from hashlib import blake2b
 from itertools import count
 from operator import attrgetter
-from typing import Any, TypeAlias, overload
+from typing import Any, overload
 from weakref import WeakValueDictionary
 
-Bounds: TypeAlias = tuple[float, float]
+type Bounds = tuple[float, float]
 
 #: The most characters in which a function of dimensions is spelled out.
 MAX_SPELLING = 400
@@ -80,8 +80,8 @@ class Applied:
         return f"{self.function.name.lower()}({self.left}, {self.right})"
 
 
-Atom: TypeAlias = Symbol | Applied
-Monomial: TypeAlias = tuple[Atom, ...]
+type Atom = Symbol | Applied
+type Monomial = tuple[Atom, ...]
 
 
 class Expr:
@@ -166,8 +166,8 @@ class Expr:
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
 
-Dim: TypeAlias = int | Expr
-Shape: TypeAlias = tuple[Dim, ...]
+type Dim = int | Expr
+type Shape = tuple[Dim, ...]
 
 
 def symbol(name: str) -> Expr:

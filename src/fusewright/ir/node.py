@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -23,9 +23,8 @@ from fusewright.ir.types import Array, DType, TensorType
 if TYPE_CHECKING:
     from fusewright.ir.graph import Graph
 
-T = TypeVar("T")
-Permutation: TypeAlias = tuple[int, ...]
-Operand: TypeAlias = "Value | float | Dim"
+type Permutation = tuple[int, ...]
+type Operand = Value | float | Dim
 
 
 @dataclass(frozen=True)
@@ -218,11 +217,11 @@ def sizes_in(tensors: Iterable[tuple[TensorType, Array]]) -> dict[Symbol, int]:
     }
 
 
-def as_sequence(results: T | Sequence[T]) -> Sequence[T]:
+def as_sequence[T](results: T | Sequence[T]) -> Sequence[T]:
     return results if isinstance(results, tuple | list) else (results,)
 
 
-def map_dims(data: T, change: Callable[[Dim], Dim]) -> T:
+def map_dims[T](data: T, change: Callable[[Dim], Dim]) -> T:
     """Applies `change` to every symbolic dimension within nested tuples and dataclasses."""
     changed: Any = data
     if isinstance(data, Expr):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from fusewright.ir import Dim, DType, Node, Shape, Value
 from fusewright.ir.types import BOOL, I64
@@ -23,8 +23,6 @@ from fusewright.ops.reduction import Fold
 from fusewright.ops.sizes import Iota, Sizes
 from fusewright.ops.transformer import Attention
 
-T = TypeVar("T", bound=Term)
-
 
 @dataclass(frozen=True)
 class Coordinate:
@@ -38,7 +36,7 @@ class Coordinate:
         return Coordinate(parts, self.offset * factor)
 
 
-Position: TypeAlias = tuple[Coordinate, ...]
+type Position = tuple[Coordinate, ...]
 
 
 def build_region(
@@ -86,7 +84,7 @@ class _Builder:
         inner._given = given
         return Region(View.allocate(result.type.with_shape(shape)), inner._term(result, inner._point))
 
-    def _make(self, kind: type[T], *fields: Hashable) -> T:
+    def _make[T: Term](self, kind: type[T], *fields: Hashable) -> T:
         """Equal terms are one object."""
         return self._made.setdefault((kind, *fields), kind(*fields))  # type: ignore[arg-type,no-any-return]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from fusewright.ir import Dim, Node, Op, Requirement, Symbol, Value
 from fusewright.lowering.memory import Buffer, View
@@ -87,7 +86,7 @@ class While:
     body: Sequence[Step]
 
 
-Step: TypeAlias = Region | Whole | Host | Reserve | Check | Assign | Read | Stop | Branch | While
+type Step = Region | Whole | Host | Reserve | Check | Assign | Read | Stop | Branch | While
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,9 @@ Their axes are numbered as those of the domain, followed by those of the sum.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from fusewright.lowering.memory import View
 from fusewright.lowering.region import Core
-
-C = TypeVar("C", bound=Core)
 
 
 def batch_axes(core: Core) -> list[int]:
@@ -36,7 +33,7 @@ def weights_along(core: Core, axes: Sequence[int]) -> View:
     return replace(core.weights, shape=tuple(shape[a] for a in axes), strides=tuple(strides[a] for a in axes))
 
 
-def with_weights(core: C, copy: View, axes: Sequence[int]) -> C:
+def with_weights[C: Core](core: C, copy: View, axes: Sequence[int]) -> C:
     """The core, reading from a copy of `weights_along` these axes."""
     assert core.weights
     strides, domain = dict(zip(axes, copy.strides, strict=True)), core.weights.shape

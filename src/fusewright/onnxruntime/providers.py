@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from fusewright.onnxruntime.errors import InvalidArgument
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
-Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]] | None
-ProviderOptions: TypeAlias = Sequence[Mapping[Any, Any]] | None
+type Providers = Sequence[str | tuple[str, Mapping[Any, Any]]] | None
+type ProviderOptions = Sequence[Mapping[Any, Any]] | None
 
 
 def get_available_providers() -> list[str]:

@@ -6,16 +6,16 @@ ONNX takes longer to import than a session takes to start, so only what needs it
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
 from fusewright.onnxruntime.errors import InvalidArgument
 
-Array: TypeAlias = npt.NDArray[Any]
+type Array = npt.NDArray[Any]
 #: A NumPy type, or one of `onnx.TensorProto`'s numbers.
-ElementType: TypeAlias = npt.DTypeLike | int
+type ElementType = npt.DTypeLike | int
 
 
 class OrtValue:

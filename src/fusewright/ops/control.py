@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from fusewright.ops.nesting import Captures, Fragment
 from fusewright.ops.sizes import contents, sizes
 
 #: Takes the iteration, the state and the captures. Gives the condition, the new state and the rows to stack.
-Body: TypeAlias = Callable[[Value, list[Value], list[Value]], Fragment]
+type Body = Callable[[Value, list[Value], list[Value]], Fragment]
 
 
 class BranchesDiffer(UnsupportedError):

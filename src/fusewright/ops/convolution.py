@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import mul
-from typing import TypeVar
 
 import numpy as np
 
@@ -25,8 +24,6 @@ from fusewright.ops.movement import (
     unsqueeze,
 )
 from fusewright.ops.window import Slide, Windowed, to_channels_first, to_channels_last
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -211,5 +208,5 @@ class ConvTranspose(Convolution, Composite):
         return narrow(y, axis + 1, start + before, wanted)
 
 
-def _pairs(firsts: Iterable[T], seconds: Iterable[T]) -> list[T]:
+def _pairs[T](firsts: Iterable[T], seconds: Iterable[T]) -> list[T]:
     return [item for pair in zip(firsts, seconds) for item in pair]

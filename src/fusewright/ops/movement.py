@@ -3,17 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import TypeVar
 
 import numpy as np
 
 from fusewright.ir import Array, Dim, Op, Permutation, Require, Shape, TensorType, Value, dims
 from fusewright.ops.composite import Composite
 
-T = TypeVar("T")
 
-
-def permute(items: Sequence[T], order: Permutation) -> tuple[T, ...]:
+def permute[T](items: Sequence[T], order: Permutation) -> tuple[T, ...]:
     return tuple(items[axis] for axis in order)
 
 
@@ -21,7 +18,7 @@ def inverse(order: Permutation) -> Permutation:
     return tuple(order.index(axis) for axis in range(len(order)))
 
 
-def replace_at(items: Sequence[T], position: int, *new: T) -> tuple[T, ...]:
+def replace_at[T](items: Sequence[T], position: int, *new: T) -> tuple[T, ...]:
     return (*items[:position], *new, *items[position + 1 :])
 
 

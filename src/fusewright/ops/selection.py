@@ -1,7 +1,6 @@
 """Selecting and placing elements by index, mask or rank."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from fusewright.ops.sequential import Accumulate, ArgSort, Scatter
 from fusewright.ops.sizes import Iota, sizes
 
 #: Makes a dimension of a scalar that is never negative.
-ReadCount: TypeAlias = Callable[[Value], Dim]
+type ReadCount = Callable[[Value], Dim]
 
 
 def in_range(indices: Value, size: Dim) -> Value:

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from fusewright.ir import Array, Dim, Op, Permutation, Require, Shape, TensorType, dims
 from fusewright.ir.limits import EVALUATION, MAX_WINDOW
 
-Same: TypeAlias = Literal["SAME_UPPER", "SAME_LOWER"]
+type Same = Literal["SAME_UPPER", "SAME_LOWER"]
 
 #: A call into NumPy takes as long as this many elements do.
 _ELEMENTS_PER_CALL = 1000

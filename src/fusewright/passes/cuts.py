@@ -3,14 +3,11 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable
-from typing import TypeVar
-
-Vertex = TypeVar("Vertex", bound=Hashable)
 
 _Capacities = dict[Hashable, dict[Hashable, float]]
 
 
-def smallest_side(
+def smallest_side[Vertex: Hashable](
     groups: Iterable[Collection[Vertex]], inside: Collection[Vertex], outside: Collection[Vertex]
 ) -> set[Vertex]:
     """The smallest of the sets that hold `inside`, none of `outside`, and divide the fewest groups.

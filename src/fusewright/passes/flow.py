@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 from fusewright.ir import Graph, Node, Op, Value
 from fusewright.ir.types import is_float
@@ -23,7 +23,7 @@ class Port:
     outputs: tuple[Value, ...]
 
 
-Step: TypeAlias = Node | Port
+type Step = Node | Port
 
 
 def ports_of(node: Node) -> tuple[list[Port], list[Port]]:

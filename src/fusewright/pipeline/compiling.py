@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeAlias
 
 from fusewright.cpu.backend import compile_graph
 from fusewright.cpu.isa import ISAS, Isa
@@ -27,7 +26,7 @@ from fusewright.runtime.precision import PrecisionReport, Sample
 from fusewright.runtime.program import Program
 
 #: Chooses precisions for a graph, given the samples that it can run.
-Choose: TypeAlias = Callable[[Graph, Isa, Sequence[Sample]], tuple[Plan, PrecisionReport]]
+type Choose = Callable[[Graph, Isa, Sequence[Sample]], tuple[Plan, PrecisionReport]]
 
 
 @dataclass(frozen=True)

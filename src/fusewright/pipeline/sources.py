@@ -4,7 +4,7 @@ import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import onnx
 
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.nn import Module
 
-OnnxInMemory: TypeAlias = bytes | bytearray | memoryview | onnx.ModelProto
-Source: TypeAlias = "str | os.PathLike[str] | OnnxInMemory | ExportedProgram | Module | Original"
+type OnnxInMemory = bytes | bytearray | memoryview | onnx.ModelProto
+type Source = str | os.PathLike[str] | OnnxInMemory | ExportedProgram | Module | Original
 
 __all__ = ["Contents", "Source", "open_source", "read_source", "reading"]
 

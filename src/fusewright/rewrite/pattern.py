@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import permutations
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from fusewright.ir.types import is_float
 from fusewright.ops.elementwise import Arithmetic, add, div, mul, sub
 
 #: One operator with its attributes, or every operator of a class.
-OpKind: TypeAlias = Op | type[Op]
-PatternLike: TypeAlias = "Pattern | float"
+type OpKind = Op | type[Op]
+type PatternLike = Pattern | float
 
 
 class Match(NamedTuple):

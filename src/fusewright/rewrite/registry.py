@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from fusewright.rewrite.driver import Rewriter
 from fusewright.rewrite.pattern import Pattern
 from fusewright.rewrite.rule import Proposal, Rule
 
-RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Proposal])
 Sweep = Callable[[Rewriter], None]
 
 PASSES: dict[str, "Pass"] = {}
@@ -29,7 +27,9 @@ class Pass:
         if self.listed:
             PASSES[self.name] = self
 
-    def rule(self, pattern: Pattern, max_growth: int | None = None) -> Callable[[RuleFunction], RuleFunction]:
+    def rule[RuleFunction: Callable[..., Proposal]](
+        self, pattern: Pattern, max_growth: int | None = None
+    ) -> Callable[[RuleFunction], RuleFunction]:
         def register(function: RuleFunction) -> RuleFunction:
             self.rules.append(Rule(pattern, function, max_growth=max_growth))
             return function

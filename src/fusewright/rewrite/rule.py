@@ -2,12 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from fusewright.ir import Node, Value
 from fusewright.rewrite.pattern import Pattern, is_kind
 
-Proposal: TypeAlias = Value | Sequence[Value] | None
+type Proposal = Value | Sequence[Value] | None
 
 
 class Rule:

@@ -6,10 +6,9 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
 
 #: One file, or several by name where one cannot hold the weights.
-Parcel: TypeAlias = bytes | dict[str, bytes]
+type Parcel = bytes | dict[str, bytes]
 
 _MODEL = "model.onnx"
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from fusewright.errors import InputError
 
-Sample: TypeAlias = Mapping[str, np.ndarray]
+type Sample = Mapping[str, np.ndarray]
 
 CPU_PRECISIONS = "f32", "bf16", "i16", "int8", "auto"
 CUDA_PRECISIONS = ("f32", "f16", "bf16", "auto")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -11,7 +11,7 @@ from fusewright.runtime.abi import Context
 from fusewright.runtime.interface import CacheReport, Step, TensorSpec
 from fusewright.runtime.precision import PrecisionReport
 
-Words: TypeAlias = npt.NDArray[np.int64]
+type Words = npt.NDArray[np.int64]
 
 _NOT_CACHED = CacheReport(reason="only a path or bytes, compiled without rules of your own, is cached")
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -15,7 +14,7 @@ from fusewright.pipeline.compiling import blueprint_of
 from fusewright.runtime.engine import Engine
 from fusewright.runtime.machine import chosen_isa
 
-Range: TypeAlias = tuple[Array, Array]
+type Range = tuple[Array, Array]
 
 
 def ranges(

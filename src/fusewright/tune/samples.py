@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise, product
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from fusewright.passes.sensitive import counts
 from fusewright.verify.compare import MismatchError, output_error
 
 #: For each output that joins several tensors, the index of each part.
-Parts: TypeAlias = Mapping[str, Sequence[tuple[slice, ...]]]
+type Parts = Mapping[str, Sequence[tuple[slice, ...]]]
 
 #: A probability this close to 0 or 1 hardly moves with the logit behind it.
 CERTAIN = 1e-3

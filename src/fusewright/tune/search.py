@@ -9,13 +9,10 @@ import statistics
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from fusewright.progress import shown
-
-Layer = TypeVar("Layer", bound=Hashable)
 
 #: Layers are measured in groups of neighbours where singly would take longer than this.
 SENSITIVITY_SECONDS = 20
@@ -31,7 +28,7 @@ MAX_SPREAD = 50
 
 
 @dataclass(frozen=True)
-class Option(Generic[Layer]):
+class Option[Layer: Hashable]:
     layer: Layer
     precision: str
     #: What it saves over f32, in any unit, such as seconds.
@@ -39,7 +36,7 @@ class Option(Generic[Layer]):
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Layer]):
+class Outcome[Layer: Hashable]:
     #: The layers that are not in f32. Empty if no option fits the tolerance.
     plan: Mapping[Layer, str]
     #: The largest on the samples.
@@ -58,7 +55,7 @@ def expected_error(errors: Sequence[float]) -> float:
     return max(bound, min(math.exp(highest), MAX_SPREAD * max(errors)))
 
 
-def search(
+def search[Layer: Hashable](
     options: Iterable[Option[Layer]],
     errors: Callable[[Mapping[Layer, str], Sequence[int]], Sequence[float]],
     sample_count: int,
@@ -97,7 +94,7 @@ def search(
     return best
 
 
-def _squared_sensitivity(
+def _squared_sensitivity[Layer: Hashable](
     options: Sequence[Option[Layer]], error: Callable[[Mapping[Layer, str]], float]
 ) -> dict[Option[Layer], float]:
     began = time.perf_counter()
@@ -113,7 +110,7 @@ def _squared_sensitivity(
     return squares
 
 
-def _within(
+def _within[Layer: Hashable](
     options: Sequence[Option[Layer]], squares: Mapping[Option[Layer], float], allowance: float
 ) -> list[Option[Layer]]:
     """Puts the lowest price on error at which the layers' own best choices fit the allowance."""
@@ -134,7 +131,7 @@ def _within(
     return list(chosen.values())
 
 
-def _best(
+def _best[Layer: Hashable](
     options: Iterable[Option[Layer]], squares: Mapping[Option[Layer], float], price: float
 ) -> list[Option[Layer]]:
     """For each layer, the option whose gain is furthest above the price of its error, if any is."""
@@ -142,5 +139,5 @@ def _best(
     return list({o.layer: o for o in sorted(worth, key=worth.__getitem__) if worth[o] > 0}.values())
 
 
-def _plan(options: Iterable[Option[Layer]]) -> dict[Layer, str]:
+def _plan[Layer: Hashable](options: Iterable[Option[Layer]]) -> dict[Layer, str]:
     return {option.layer: option.precision for option in options}

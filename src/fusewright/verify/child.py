@@ -10,13 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, TypeVar, TypeVarTuple, cast
+from typing import IO, Any, cast
 
 from fusewright.errors import Error
 from fusewright.verify.processes import Connection, running
-
-Arguments = TypeVarTuple("Arguments")
-Reply = TypeVar("Reply")
 
 
 class ChildEnded(Error):
@@ -33,7 +30,9 @@ class Child:
     #: How long one request may take.
     max_seconds: float | None
 
-    def ask(self, method: Callable[[Any, *Arguments], Reply], *arguments: *Arguments) -> Reply:
+    def ask[*Arguments, Reply](
+        self, method: Callable[[Any, *Arguments], Reply], *arguments: *Arguments
+    ) -> Reply:
         """Calls a method of the object. Its failure or its death is raised as an `Error`."""
         try:
             self.connection.send((method.__name__, arguments))

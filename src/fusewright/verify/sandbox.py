@@ -10,7 +10,7 @@ import numpy as np
 
 from fusewright.errors import Error
 from fusewright.formats.naming import Original
-from fusewright.verify.child import Arguments, ChildEnded, Reply, child_process, serve
+from fusewright.verify.child import ChildEnded, child_process, serve
 from fusewright.verify.oracle import FrameworkOracle, Oracle, OracleError, import_onnxruntime
 from fusewright.verify.processes import cap_memory
 
@@ -77,7 +77,9 @@ class Sandbox:
         self._child = self._cleanup.enter_context(child_process(__name__, MAX_SECONDS))
         self._is_loaded = False
 
-    def _ask(self, method: Callable[[_Session, *Arguments], Reply], *arguments: *Arguments) -> Reply:
+    def _ask[*Arguments, Reply](
+        self, method: Callable[[_Session, *Arguments], Reply], *arguments: *Arguments
+    ) -> Reply:
         self._is_loaded = True
         try:
             return self._child.ask(method, *arguments)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, product
 from math import prod
-from typing import TypeVar
 
 from fusewright.cpu.kernels.kernel import Options
 from fusewright.cpu.kernels.toom_cook import SPANS, Filtering
@@ -20,8 +19,6 @@ MAX_POINTS = 36
 #: The one transform that needs only sums and halves, and so is exact in integers.
 INTEGER_SPAN = 4
 
-Number = TypeVar("Number", int, Val)
-
 
 @dataclass(frozen=True)
 class Direction:
@@ -36,7 +33,7 @@ class Direction:
     size: Dim
     filtering: Filtering
 
-    def first_tap(self, part: Number) -> Number:
+    def first_tap[Number: (int, Val)](self, part: Number) -> Number:
         stride = self.taps.stride
         return part % stride + part // stride * stride * self.filtering.taps
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Scratch:
     size: Dim
 
 
-Argument: TypeAlias = Dim | Address | Fault | Scratch
+type Argument = Dim | Address | Fault | Scratch
 
 
 @dataclass(frozen=True)

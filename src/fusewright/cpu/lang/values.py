@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from fusewright.ir import DType
 from fusewright.ir.types import BOOL, F32, I64, value_range
 from fusewright.ops.elementwise import integer_stage
 
-Num: TypeAlias = "Val | float"
-Int: TypeAlias = "Val | int"
+type Num = Val | float
+type Int = Val | int
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
 import onnx
 
@@ -184,14 +184,13 @@ class Call(Reading):
                 raise UnsupportedError(f"opset {self.opset} does not define it for {value.dtype}")
 
 
-Results: TypeAlias = Value | Sequence[Value]
-Reader: TypeAlias = Callable[[Call], Results]
-AnyReader = TypeVar("AnyReader", bound=Reader)
+type Results = Value | Sequence[Value]
+type Reader = Callable[[Call], Results]
 
 READERS: dict[tuple[str, str], Reader] = {}
 
 
-def reads(*op_types: str, domain: str = "") -> Callable[[AnyReader], AnyReader]:
+def reads[AnyReader: Reader](*op_types: str, domain: str = "") -> Callable[[AnyReader], AnyReader]:
     def register(reader: AnyReader) -> AnyReader:
         READERS.update({(domain, op_type): reader for op_type in op_types})
         return reader

@@ -6,7 +6,7 @@ import copy
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -53,14 +53,13 @@ class NoSpelling(Exception):
     """The opset lacks the operator, or one of the parameters or types that it is used with."""
 
 
-Written: TypeAlias = Tensor | Value | Sequence[Tensor | Value]
-Writer: TypeAlias = Callable[..., Written]
-AnyWriter = TypeVar("AnyWriter", bound=Writer)
+type Written = Tensor | Value | Sequence[Tensor | Value]
+type Writer = Callable[..., Written]
 
 WRITERS: dict[Op | type[Op], Writer] = {}
 
 
-def writes(*kinds: Op | type[Op]) -> Callable[[AnyWriter], AnyWriter]:
+def writes[AnyWriter: Writer](*kinds: Op | type[Op]) -> Callable[[AnyWriter], AnyWriter]:
     """Registers `function(emitter, op, *operands)`. It may answer with values, to be spelled in turn."""
 
     def register(writer: AnyWriter) -> AnyWriter:

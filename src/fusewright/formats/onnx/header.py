@@ -1,7 +1,6 @@
 """A model without its nodes and weights: versions, metadata and the declared interface."""
 
 from collections.abc import Container, Mapping
-from typing import TypeAlias
 
 import onnx
 from onnx import helper
@@ -10,7 +9,7 @@ from fusewright.formats.onnx.declared import declaration
 from fusewright.formats.onnx.versions import opset_imports, opsets_of
 from fusewright.ir import Dim, Graph
 
-Message: TypeAlias = onnx.ModelProto | onnx.GraphProto
+type Message = onnx.ModelProto | onnx.GraphProto
 
 _CONTENTS = ("node", "initializer", "sparse_initializer", "value_info", "quantization_annotation")
 

@@ -1,7 +1,7 @@
 """Runs an opaque node through ONNX's reference implementation."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,7 +18,7 @@ from fusewright.ir import TensorType
 from fusewright.ir.types import I64, UNKNOWN
 from fusewright.ops.foreign import Opaque
 
-HostFunction: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
+type HostFunction = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 def host_function(op: Opaque) -> HostFunction | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +21,8 @@ from fusewright.ops.elementwise import cast
 from fusewright.ops.movement import reshape
 
 #: One for each variable of the operator's results. None leaves a variable without a value.
-Results: TypeAlias = Item | Sequence[Item]
-Reader: TypeAlias = Callable[["Call"], Results]
-AnyReader = TypeVar("AnyReader", bound=Reader)
+type Results = Item | Sequence[Item]
+type Reader = Callable[[Call], Results]
 
 _REQUIRED: Any = object()
 #: By these attributes, Paddle's passes for oneDNN and GPUs add steps to an ordinary operator.
@@ -64,7 +63,7 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def reads(
+def reads[AnyReader: Reader](
     kinds: str, operands: str = "X", results: str = "Out", *, rows: bool = False, sequences: str = ""
 ) -> Callable[[AnyReader], AnyReader]:
     """Registers the reader of some operators. Spaces separate the items of each list.

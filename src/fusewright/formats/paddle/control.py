@@ -7,7 +7,6 @@ the type that the other path gives it, which means reading the blocks again once
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.building import Builder, Step
@@ -20,8 +19,8 @@ from fusewright.ops.arrays import full
 from fusewright.ops.elementwise import cast
 from fusewright.ops.movement import Expand, reshape
 
-RunNested: TypeAlias = Callable[[Builder, Block, dict[str, Item], Sequence[str]], list[Item]]
-Arm: TypeAlias = Callable[[Builder, list[Item]], list[Item]]
+type RunNested = Callable[[Builder, Block, dict[str, Item], Sequence[str]], list[Item]]
+type Arm = Callable[[Builder, list[Item]], list[Item]]
 
 #: What Paddle 2 fills a variable with that Python would not have defined yet.
 _UNDEFINED = 1.77113e27

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from fusewright.formats.building import Step
 from fusewright.ir import Dim, Value, dims
@@ -83,7 +82,7 @@ class TensorList:
 
 
 #: What a variable holds, if anything.
-Item: TypeAlias = Value | TensorList | None
+type Item = Value | TensorList | None
 
 
 def _before(x: Value, end: Dim) -> Value:

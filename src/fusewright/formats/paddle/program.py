@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fusewright.ir import DType
 from fusewright.ir.types import BF16
 
 #: A position in 3.x, and a name in 2.x.
-Slot: TypeAlias = int | str
+type Slot = int | str
 
 _NAMES = {0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64"}
 _NAMES |= {20: "uint8", 21: "int8", 22: BF16.name}

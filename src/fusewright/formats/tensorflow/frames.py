@@ -7,14 +7,13 @@ Exit. A conditional sends its operands through Switches, and a Merge takes the r
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TypeAlias
 
 from fusewright.formats.tensorflow.graphs import Function, Nodes, Operation, Port, in_order, reached
 
 DATAFLOW = ("Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch")
 
 #: A condition, and the outcome under which a tensor is computed.
-Guard: TypeAlias = tuple[Port, int]
+type Guard = tuple[Port, int]
 
 
 def structure(nodes: Nodes) -> None:

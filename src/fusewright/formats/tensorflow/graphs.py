@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from fusewright.formats.damage import damaged
 from fusewright.formats.tensorflow.messages import Attributes
 from fusewright.formats.unfolding import check_nesting
-
-T = TypeVar("T", bound=Hashable)
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 LOOPS = ("While", "StatelessWhile")
@@ -127,7 +125,7 @@ def library_of(graph: Any) -> Library:
     return library
 
 
-def reached(starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> dict[T, list[T]]:
+def reached[T: Hashable](starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> dict[T, list[T]]:
     """The sources of `starts`, of their sources, and so on."""
     found: dict[T, list[T]] = {}
     pending = list(starts)
@@ -138,7 +136,7 @@ def reached(starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> dict[T,
     return found
 
 
-def in_order(starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[T]:
+def in_order[T: Hashable](starts: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[T]:
     """All that is `reached`, each after its sources."""
     try:
         return list(TopologicalSorter(reached(starts, sources)).static_order())

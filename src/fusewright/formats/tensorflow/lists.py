@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.building import Step
@@ -53,9 +53,9 @@ class TensorList:
 
 
 #: What flows along an edge of a TensorFlow graph.
-Item: TypeAlias = Value | TensorList
+type Item = Value | TensorList
 #: Takes the node's step, its attributes and its operands.
-ListMeaning: TypeAlias = Callable[..., Item | Sequence[Item]]
+type ListMeaning = Callable[..., Item | Sequence[Item]]
 
 
 def values_of(items: Sequence[Item]) -> list[Value]:

@@ -8,7 +8,6 @@ element in each iteration becomes stacked rows. Only the rest is state.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import TypeAlias
 
 from fusewright.errors import UnsupportedError
 from fusewright.formats.building import Builder, Step
@@ -20,7 +19,7 @@ from fusewright.ops.folding import fold_expression
 from fusewright.ops.sizes import contents, sizes
 
 #: Reads a nested graph with the builder that it is given.
-Nested: TypeAlias = Callable[[Builder, Sequence[Item]], Sequence[Item]]
+type Nested = Callable[[Builder, Sequence[Item]], Sequence[Item]]
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,12 @@ the choice of inputs and outputs from here, so that the two agree.
 import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 PACKAGE = "tensorflow"
 
-T = TypeVar("T")
 
 #: A node of these kinds is no output, even if nothing reads it.
 _NEVER_OUTPUTS = ("Assert", "Const", "NoOp", "Placeholder", "PlaceholderWithDefault", "Exit", "Switch")
@@ -30,7 +29,7 @@ def output_names(node: Any, count: int) -> list[str]:
     return [node.name, *(f"{node.name}:{n}" for n in range(1, count) if "BatchNorm" not in node.op)]
 
 
-def serving_graph(graphs: Sequence[T], tags: Iterable[Sequence[str]]) -> T:
+def serving_graph[T](graphs: Sequence[T], tags: Iterable[Sequence[str]]) -> T:
     return next((graph for graph, its in zip(graphs, tags) if list(its) == ["serve"]), graphs[0])
 
 

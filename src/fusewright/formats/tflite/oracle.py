@@ -90,5 +90,5 @@ def _real(tensor: Any, model: Any, types: Any) -> np.ndarray | None:
     if tensor.type == types.INT4:
         data = np.column_stack([data << 4, data]).view(np.int8) >> 4
     integers = data.view(np.int8).ravel()[: np.prod(tensor.shape)].reshape(tensor.shape)
-    others = [axis for axis in range(integers.ndim) if axis != scaling.quantizedDimension]
+    others = tuple(axis for axis in range(integers.ndim) if axis != scaling.quantizedDimension)
     return np.asarray(integers * np.expand_dims(scaling.scale, others))

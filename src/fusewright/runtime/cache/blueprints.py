@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from fusewright.errors import ModelError
 from fusewright.runtime.blueprint import Blueprint, Variant
@@ -17,7 +17,6 @@ from fusewright.runtime.program import Program
 
 #: A graph is full of cycles, so its weights stay until the collector runs. From this size, it is made to.
 _WORTH_COLLECTING = 4 << 20
-_T = TypeVar("_T")
 
 
 class Parsed(Protocol):
@@ -79,7 +78,7 @@ class CachedModel:
         inputs, outputs, optional, decisive, declared = self._recall(f"interface-{self._options}", interface)
         return Blueprint(inputs, outputs, optional, decisive, declared, self._program)
 
-    def contents(self, translate: Callable[[Any], _T]) -> bytes | _T:
+    def contents[T](self, translate: Callable[[Any], T]) -> bytes | T:
         """The model that the programs come from: its bytes if they are all of it, or else a translation."""
         self._check_model_unchanged()
         data = self._origin.read()

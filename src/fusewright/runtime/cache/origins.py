@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from fusewright.runtime.cache.digests import FileDigests, digest
 from fusewright.runtime.cache.files import CAN_HOLD_OPEN, read_at
@@ -83,7 +83,7 @@ class ModelFiles:
         return [digest([(file.suffix, _current_digest(file, self._digest_of)) for file in self._model.files])]
 
 
-Origin: TypeAlias = ModelBytes | ModelFile | ModelFiles
+type Origin = ModelBytes | ModelFile | ModelFiles
 
 
 def origin_of(source: object, folder: Folder) -> Origin | None:

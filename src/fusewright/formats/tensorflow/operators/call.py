@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from fusewright.formats.building import Step
 from fusewright.formats.onnx.call import Results
@@ -59,7 +59,7 @@ class Call:
         return MEANINGS[kind](replace(self, kind=kind, operands=operands, attributes=merged))
 
 
-Meaning: TypeAlias = Callable[[Call], Results]
+type Meaning = Callable[[Call], Results]
 
 MEANINGS: dict[str, Meaning] = {}
 
