@@ -20,7 +20,7 @@ from benchmarks import samples
 CACHE = platformdirs.user_cache_path("fusewright-benchmarks")
 EXPORTER_REQUIREMENTS = ["torch==2.14.1", "torchvision==0.29.1", "timm", "transformers", "onnx", "onnxscript"]
 # Optimum needs an older Transformers than the exporter has, so it lives with ONNX Runtime's other clients.
-OPTIMUM_REQUIREMENTS = ["torch==2.14.1", "optimum-onnx[onnxruntime]==0.1.0"]
+OPTIMUM_REQUIREMENTS = ["torch==2.14.1", "optimum-onnx[onnxruntime]==0.1.0", "pillow"]
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 Source = Callable[[Path], None]
@@ -81,10 +81,9 @@ def exported_by_optimum(repository: str, task: str, file_name: str = "model.onnx
     """A Transformers model on huggingface.co, as `optimum-cli export onnx` writes it."""
 
     def write(destination: Path) -> None:
-        optimum = environment("clients", *OPTIMUM_REQUIREMENTS).with_name("optimum-cli")
+        python = environment("clients", *OPTIMUM_REQUIREMENTS)
         with tempfile.TemporaryDirectory() as folder:
-            options = ["--model", repository, "--task", task, "--library-name", "transformers"]
-            call(optimum, "export", "onnx", *options, folder)
+            call(python, "-P", Path(__file__).with_name("optimum_export.py"), repository, task, folder)
             shutil.move(Path(folder) / file_name, destination)
 
     return write

@@ -28,8 +28,7 @@ def opening(constants: Mapping[str, int], processors: int) -> Iterator[str]:
             yield f"first = tl.minimum(tl.program_id(0), {processors}) * share"
             start = f"{pointer}.to(tl.int64) + first * {_GRAIN}"
             length = f"tl.minimum(share, {grains} - first) * {_GRAIN}"
-            yield (
-                f'tl.inline_asm_elementwise("{_PREFETCH}", "=&r,l,r", [{start}, {length}], tl.int32, False, 1)'
-            )
+            operands = f'"=&r,l,r", [{start}, {length}]'
+            yield f'tl.inline_asm_elementwise("{_PREFETCH}", {operands}, tl.int32, False, 1)'
     yield "tl.extra.cuda.gdc_wait()"
     yield "tl.extra.cuda.gdc_launch_dependents()"
