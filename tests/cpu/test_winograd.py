@@ -59,6 +59,15 @@ def test_each_transform_in_a_kernel(filtering, in_parts, isa, monkeypatch):
     assert [step.kind for step in executable.program.steps if step.operators != ("Pad",)] == ["winograd"]
 
 
+@pytest.mark.parametrize("sizes", [(3,), (3, 9), (9, 3)], ids=str)
+def test_a_dilated_axis_with_one_output_reads_only_its_data(sizes, isa, monkeypatch):
+    monkeypatch.setattr(costs, "MARGIN", np.inf)
+    conv = Conv(tuple(Slide(3, dilation=2, pads=(1, 1)) for _ in sizes), True, 1)
+    weights = constant(normal(8, 16, *[3] * len(sizes)))
+    executable = check(lambda x: conv(x, weights), normal(1, *sizes, 16), isa=isa)
+    assert [step.kind for step in executable.program.steps] == ["winograd"]
+
+
 @pytest.mark.parametrize("value", [1.0, np.inf, np.nan])
 def test_what_is_not_finite_stays_within_its_windows(value):
     engine, x = fw.compile(LAYER), normal(1, 64, 28, 28)

@@ -47,6 +47,9 @@ class Direction:
 
     @property
     def patches(self) -> Dim:
+        """None begins beyond an axis of size 1, whose stride of 0 would not lead to that patch's data."""
+        if self.size == 1:
+            return 1
         dilation = self.taps.dilation
         return dims.ceildiv(self.size, self.filtering.outputs * dilation) * dilation
 
