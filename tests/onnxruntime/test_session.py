@@ -1,3 +1,4 @@
+import pickle
 import queue
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import fusewright as fw
 import fusewright.onnxruntime as ours
 
 Y, NEGATED = [[11, 22]], [-3, -4, -5]
+REPEATING = "g (float[n] x) => (float[n] y, float[n] y, int64[] z) { y = Neg(x) z = Shape(x) }"
 
 
 def serialized(graph):
@@ -26,6 +28,11 @@ def test_run_returns_a_list_in_the_order_asked_for(session, feed, names, expecte
     outputs = session.run(output_names=names, input_feed=feed)
     assert type(outputs) is list
     assert [output.tolist() for output in outputs] == expected
+
+
+def test_an_output_that_is_listed_twice_comes_twice(ort):
+    outputs = ort.InferenceSession(serialized(REPEATING)).run(None, {"x": np.float32([1, 2])})
+    assert [output.tolist() for output in outputs] == [[-1, -2], [-1, -2], [2]]
 
 
 def test_inputs_may_be_lists_and_ort_values(ort, session, feed):
@@ -122,6 +129,10 @@ def test_the_interface_shows_the_files_labels(session):
         "g (optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }",
         "g (float[n, 3] x) => (float[] y) { y = Transpose(x) }",
         "g (float[n, 3] x) => (y) { y = Relu(x) }",
+        "g (float[n, 3] x) => (float[?, ?] y) { y = Relu(x) }",
+        "g (float[n, 3] x) => (float[a, b] y) { y = Relu(x) }",
+        "g (float[n] x) => (float[] y) <float[2] x = {1, 2}> { y = Relu(x) }",
+        REPEATING,
     ],
 )
 def test_types_and_shapes_read_as_in_onnxruntime(real, graph):
@@ -136,6 +147,14 @@ def test_model_metadata(session):
     assert (meta.producer_name, meta.domain, meta.version) == ("maker", "org.example", 7)
     assert (meta.graph_name, meta.description, meta.graph_description) == ("affine", "A model.", "A graph.")
     assert meta.custom_metadata_map == {"character": "abc"}
+
+
+def test_a_pickle_declares_the_same_and_runs(real, model, feed):
+    copy, want = pickle.loads(pickle.dumps(ours.InferenceSession(model))), real.InferenceSession(model)
+    for method in ("get_inputs", "get_outputs", "get_overridable_initializers"):
+        assert described(getattr(copy, method)()) == described(getattr(want, method)())
+    assert copy.get_modelmeta().custom_metadata_map == want.get_modelmeta().custom_metadata_map
+    assert [output.tolist() for output in copy.run(None, feed)] == [Y, NEGATED]
 
 
 def test_a_warm_start_declares_the_same_and_imports_no_compiler(model, tmp_path):

@@ -47,6 +47,8 @@ class InferenceSession:
         declared = self.engine._blueprint.declarations
         self._inputs_meta, self._outputs_meta = declared.required_inputs, declared.outputs
         self._overridable_initializers, self._model_meta = declared.overridable_inputs, declared.metadata
+        #: Unlike the engine's, these repeat an output that the file lists twice.
+        self._output_names = [each.name for each in declared.outputs]
         self._absent = {each.name: None for each in self._inputs_meta if each.type.startswith("optional")}
 
     def run(
@@ -62,10 +64,8 @@ class InferenceSession:
             outputs = self.engine.run({**self._absent, **input_feed} if self._absent else input_feed)
         except InputError as error:
             raise InvalidArgument(*error.args) from None
-        if not output_names:
-            return list(outputs.values())
         try:
-            return [outputs[name] for name in output_names]
+            return [outputs[name] for name in output_names or self._output_names]
         except KeyError as error:
             raise InvalidArgument.unknown("output", error.args[0], outputs) from None
 

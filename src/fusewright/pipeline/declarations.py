@@ -1,5 +1,7 @@
 """Reads what a file declares about itself. It is cached, so that a session starts without the compiler."""
 
+from dataclasses import replace
+
 import onnx
 
 from fusewright.formats.network import Network
@@ -12,13 +14,11 @@ _NO_VERSION = 2**63 - 1
 def declarations_of(network: Network) -> Declarations:
     graph, names = network.header.graph, {spec.name for spec in network.inputs}
     required = [_argument(info) for info in graph.input if info.name in names]
-    labels = {size for each in required for size in each.shape}
-    return Declarations(
-        required,
-        [_argument(info) for info in graph.input if info.name in network.defaults],
-        [_output(info, spec, labels) for info, spec in zip(graph.output, network.outputs)],
-        _metadata(network.header),
-    )
+    overridable = [_argument(info) for info in graph.input if info.name in network.defaults]
+    labels = {size for each in required + overridable for size in each.shape}
+    inferred = {spec.name: spec for spec in network.outputs}  # A file may list an output twice.
+    outputs = [_output(info, inferred[info.name], labels) for info in graph.output]
+    return Declarations(required, overridable, outputs, _metadata(network.header))
 
 
 def _argument(info: onnx.ValueInfoProto) -> NodeArg:
@@ -27,14 +27,20 @@ def _argument(info: onnx.ValueInfoProto) -> NodeArg:
 
 
 def _output(info: onnx.ValueInfoProto, spec: TensorSpec, labels: set[int | str | None]) -> NodeArg:
-    """Where the file leaves out an output's type or rank, inference supplies it."""
-    is_complete = info.type.WhichOneof("value") and (
-        not info.type.HasField("tensor_type") or info.type.tensor_type.HasField("shape")
-    )
-    if is_complete or not spec.is_tensor:
-        return _argument(info)
+    """Inference supplies what the file leaves out, and a number for a label that can stand for only one."""
+    declared = _argument(info)
+    if not spec.is_tensor or info.type.WhichOneof("value") not in (None, "tensor_type"):
+        return declared
     shape = [size if isinstance(size, int) or size in labels else None for size in spec.shape]
-    return NodeArg(info.name, tensor_type_name(onnx.helper.np_dtype_to_tensor_dtype(spec.dtype)), shape)
+    if not info.type.tensor_type.HasField("shape"):
+        return NodeArg(info.name, tensor_type_name(onnx.helper.np_dtype_to_tensor_dtype(spec.dtype)), shape)
+    if len(shape) != len(declared.shape):
+        return declared
+    return replace(declared, shape=[min(sizes, key=_vagueness) for sizes in zip(declared.shape, shape)])
+
+
+def _vagueness(size: int | str | None) -> int:
+    return 0 if isinstance(size, int) else 2 if size is None else 1
 
 
 def _metadata(model: onnx.ModelProto) -> ModelMetadata:
