@@ -1,6 +1,7 @@
 """State that a stream carries between calls."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from engines import normal
 from passes.cases import model_of
 
 import fusewright as fw
+from fusewright.runtime.stream import FIRST_ROOM
 from fusewright.verify.compare import output_error
 from fusewright.verify.oracle import Oracle
 
@@ -63,6 +65,28 @@ def test_a_copy_goes_its_own_way(decoder, copied):
     for stream, last in [(first, 2), (second, 3)]:
         want = decoder.run({"tokens": [[1, last]], "past": np.zeros((1, 2, 0, 4), np.float32)})["ycache"]
         np.testing.assert_array_equal(stream.state["past"], want)
+
+
+def test_the_state_travels_where_a_stream_cannot(decoder):
+    first = decoder.stream({"ycache": "past"})
+    first.run({"tokens": [[1, 2]]})
+    with pytest.raises(fw.UnsupportedError, match="`state`"):
+        pickle.dumps(first)
+    engine, state = pickle.loads(pickle.dumps((decoder, first.state)))
+    got = engine.stream({"ycache": "past"}).run({"tokens": [[3]], **state})
+    np.testing.assert_equal(got, first.run({"tokens": [[3]]}))
+
+
+def test_only_a_full_store_grows():
+    """Another check fails with a store's room as its first size, and has the name that appending has."""
+    model = model_of(
+        "float[S] x, float[P] past, float[N] table, int64[1] count",
+        "ycache = Concat<axis=0>(past, x) y = Neg(ycache) yz = Reshape(table, count)",
+    )
+    model.graph.node[-1].name = "(Append)"
+    stream = fw.compile(model).stream({"ycache": "past"})
+    with pytest.raises(fw.InputError, match="Reshape"):
+        stream.run({"x": [1], "table": normal(FIRST_ROOM), "count": [1 << 45]})
 
 
 def test_state_of_a_fixed_size_starts_at_zero_and_can_be_set_and_reset():

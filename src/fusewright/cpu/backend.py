@@ -72,7 +72,7 @@ def compile_graph(
             for d in v.shape
             for symbol in dims.symbols_of(d)
         ),
-        messages=list(image.messages),
+        failures=list(image.failures),
         steps=wired(steps, schedule),
         host_steps=entry.host_steps,
         constants=entry.constants,

@@ -102,7 +102,8 @@ class Entry:
                 with f.when(~holds):
                     self._context[Context.FIRST_SIZE] = sizes(requirement.left)
                     self._context[Context.SECOND_SIZE] = sizes(requirement.right)
-                    self._stop(f"{_literal(step.origin)} needs {requirement.relation.value}")
+                    message = f"{_literal(step.origin)} needs {requirement.relation.value}"
+                    self._stop(message, str(requirement.left))
             case Assign():
                 sizes.assign({symbol: sizes(dim) for symbol, dim in step.sizes.items()})
             case Read():
@@ -235,9 +236,9 @@ class Entry:
             self.constants[key] = place.array
         return Port(spec, key, in_memory=False)
 
-    def _stop(self, message: str) -> None:
+    def _stop(self, message: str, dimension: str = "") -> None:
         with self.f.when(self._context[Context.STATUS].equals(Status.OK)):
-            self._context[Context.STATUS] = self.image.status(message)
+            self._context[Context.STATUS] = self.image.status(message, dimension)
         self.f.exit()
 
     def _stop_on_overflow(self) -> None:

@@ -13,6 +13,7 @@ from fusewright.ir import dims
 from fusewright.lowering.memory import Buffer
 from fusewright.runtime.abi import Status
 from fusewright.runtime.pages import allocate_pages
+from fusewright.runtime.program import Failure
 
 #: Writing weights is mostly waiting for fresh pages, which threads can do side by side.
 WRITERS = 4
@@ -24,7 +25,7 @@ class Image:
         self.kernel_words: dict[str, list[int]] = defaultdict(list)
         self.context_words: list[int] = []
         self.weight_words: list[int] = []
-        self.messages: dict[str, int] = {}
+        self.failures: dict[Failure, int] = {}
         self._offsets: dict[Buffer, int] = {}
         self._weight_bytes = 0
 
@@ -34,8 +35,9 @@ class Image:
         self.words += values
         return start
 
-    def status(self, message: str) -> int:
-        return self.messages.setdefault(message, Status.FIRST_MESSAGE + len(self.messages))
+    def status(self, message: str, dimension: str = "") -> int:
+        status = Status.FIRST_MESSAGE + len(self.failures)
+        return self.failures.setdefault(Failure(message, dimension), status)
 
     def point_at(self, word: int, constant: Buffer, offset: int = 0) -> None:
         """Weights lie in the order of first use, so that prefetching past the end of one fetches the next."""

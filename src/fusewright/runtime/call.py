@@ -46,6 +46,8 @@ class UnmetSize(InputError):
     """A check of generated code has failed."""
 
     sizes: tuple[int, int]
+    #: See `Failure`.
+    dimension: str
 
 
 class NotFinite(Exception):
@@ -185,15 +187,15 @@ class Call:
             return raised or KeyboardInterrupt()
         if status == Status.NOT_FINITE:
             return NotFinite()
-        message = self._program.messages[status - Status.FIRST_MESSAGE]
+        failure = self._program.failures[status - Status.FIRST_MESSAGE]
         sizes = self.words[Context.FIRST_SIZE], self.words[Context.SECOND_SIZE]
         shapes = ", ".join(
             f"{port.spec.name!r} {list(x.shape)}"
             for port, x in zip(self._program.inputs[:4], self.inputs)
             if hasattr(x, "shape")
         )
-        error = UnmetSize(f"the model cannot take these inputs ({shapes}): {message.format(*sizes)}")
-        error.sizes = sizes
+        error = UnmetSize(f"the model cannot take these inputs ({shapes}): {failure.message.format(*sizes)}")
+        error.sizes, error.dimension = sizes, failure.dimension
         return error
 
     def _take_output(self, port: Port, shape: tuple[int, ...], allocated: Array | None) -> Any:

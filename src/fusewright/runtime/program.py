@@ -52,6 +52,16 @@ class Growth:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """What a status of generated code means."""
+
+    #: "{0}" and "{1}" stand for two sizes.
+    message: str
+    #: The first of those sizes, as the shapes of the program's inputs spell it.
+    dimension: str = ""
+
+
+@dataclass(frozen=True)
 class Program:
     isa: str
     #: Object files: the process-wide support code, then those that define `entry` and the kernels.
@@ -76,8 +86,8 @@ class Program:
     work_word: int
     #: Whether the shapes of the inputs decide those of the outputs.
     shapes_follow_inputs: bool
-    #: What each status means. "{0}" and "{1}" stand for two sizes.
-    messages: Sequence[str]
+    #: By status, from `Status.FIRST_MESSAGE` on.
+    failures: Sequence[Failure]
     steps: Sequence[Step]
     host_steps: Sequence[HostStep]
     #: Objects that the program itself holds, such as constant strings.

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from fusewright.errors import InputError
+from fusewright.errors import InputError, UnsupportedError
 from fusewright.runtime.blueprint import Outline
 from fusewright.runtime.call import Array, NotFinite, UnmetSize
 from fusewright.runtime.inputs import as_tensor, bind_sizes, check_names
@@ -77,7 +77,18 @@ class Stream:
 
     def __copy__(self) -> "Stream":
         """Two streams that shared a store would overwrite what each other has appended."""
-        return deepcopy(self)
+        other = object.__new__(Stream)
+        vars(other).update(vars(self), _state=self.state, _stores=deepcopy(self._stores))
+        return other
+
+    def __deepcopy__(self, memo: object) -> "Stream":
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError(
+            "a stream cannot be pickled; send its engine and its `state`, "
+            "and give that state to the first call of a new stream"
+        )
 
     def _run(
         self,
@@ -93,12 +104,12 @@ class Stream:
             except NotFinite:
                 executable = self._executable_for(given, True)
             except UnmetSize as unmet:
-                room, needed = unmet.sizes
-                full = [
-                    growth for growth, store in stores.items() if store.shape[growth.axis] == room < needed
-                ]
-                if not full or "(Append)" not in str(unmet):
+                shapes = {port.spec.name: port.spec.shape for port in executable.program.inputs}
+                if all(shapes[growth.store][growth.axis] != unmet.dimension for growth in stores):
                     raise
+                # The others of its size are likely to be as full, as the layers of a decoder are.
+                room, needed = unmet.sizes
+                full = [growth for growth, store in stores.items() if store.shape[growth.axis] == room]
                 stores |= {growth: _with_room(stores[growth], growth.axis, 2 * needed) for growth in full}
 
     def _initial(self, name: str, inputs: Mapping[str, Any], growth: Growth | None) -> Array:
