@@ -172,7 +172,7 @@ def test_a_copy_suits_the_machine_that_it_lands_on(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("method", ["spawn", pytest.param("fork", marks=forks)])
+@pytest.mark.parametrize("method", ["spawn", *(pytest.param(m, marks=forks) for m in ("fork", "forkserver"))])
 def test_multiprocessing(method):
     engine = fw.compile(LAYER.SerializeToString(), threads=2)
     want = engine.run(X)
