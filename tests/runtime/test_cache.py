@@ -197,6 +197,15 @@ def test_an_engine_outlives_its_file(path):
     assert set(stream.state["x"].flat) == {64}
 
 
+def test_an_engine_still_has_its_file_at_exit(path):
+    code = f"""if True:
+        import atexit, pickle
+        atexit.register(lambda: print(pickle.loads(pickle.dumps(engine)).inputs[0]))
+        import fusewright as fw
+        engine = fw.compile({str(path)!r})"""
+    assert python(code) == "x: float32[N, 64]"
+
+
 def test_an_engine_keeps_no_weights_but_its_packed_ones(path):
     fw.compile(path)  # Imports the compiler.
     onnx.save(model_of("float[1,1024] x", "y = MatMul(x, w)", w=normal(1024, 2048)), path)

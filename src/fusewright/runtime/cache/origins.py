@@ -61,7 +61,8 @@ class HeldModelFile(ModelFile):
     def __init__(self, path: Path, digest_of: FileDigests) -> None:
         super().__init__(path, digest_of)
         self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
+        # Not at exit, when a handler or a daemon thread may still need the file.
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
 
     def read(self) -> bytes:
         return read_at(self._descriptor, os.fstat(self._descriptor).st_size, 0)
