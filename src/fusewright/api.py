@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fusewright.errors import InputError, UnsupportedError
+from fusewright.formats.extensions import has_foreign_readers
 from fusewright.formats.naming import Original, identified
 from fusewright.runtime.blueprint import Blueprint, Outline
 from fusewright.runtime.cache.blueprints import CachedModel, Parsed
@@ -297,7 +298,7 @@ def blueprint(
     request: PrecisionRequest,
     threads: int | None = None,
 ) -> Blueprint:
-    """Through the cache, if the source is a path or bytes. Only a miss imports the compiler."""
+    """Of an `identified` source: through the cache, if it is a path or bytes. Only a miss compiles."""
     return _cpu_model(source, _checked_shapes(shapes), isa, request, threads)[0]
 
 
@@ -318,7 +319,7 @@ def _cpu_model(
 
         return tuning_for(request, checked_threads(threads))
 
-    if (origin := origin_of(source := identified(source), folder)) is None:
+    if has_foreign_readers() or (origin := origin_of(source, folder)) is None:
         from fusewright.runtime.forking import delaying_forks
 
         with delaying_forks():

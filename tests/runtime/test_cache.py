@@ -12,6 +12,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -24,6 +25,7 @@ from runtime.marks import holds_its_file, linux_only, not_on_windows
 import fusewright as fw
 from fusewright import api
 from fusewright.cli import main
+from fusewright.formats.onnx import call
 from fusewright.runtime import pages
 from fusewright.runtime.cache import digests, encoding, files, origins
 from fusewright.runtime.cache import folder as folders
@@ -227,6 +229,30 @@ def test_what_is_not_cached_says_so():
     assert not engine.cache.is_stored
     assert "run in Python" in engine.cache.reason
     assert engine.run({"x": [[2, 0], [0, 3]]})["y"] == 6
+
+
+def test_a_changed_reader_is_not_served_its_old_program():
+    model = model_of("float[1] x", "y = com.example.Scale(x)")
+    model.opset_import.add(domain="com.example", version=1)
+    for factor in (2.0, 3.0):
+        with mock.patch.dict(call.READERS):
+            call.reads("Scale", domain="com.example")(lambda node, factor=factor: factor * node[0])
+            engine = fw.compile(model.SerializeToString())
+        assert engine.run({"x": [1]})["y"] == factor
+        assert "readers of your own" in engine.cache.reason
+
+
+def test_our_own_readers_leave_the_cache_on():
+    assert (
+        python("""if True:
+        from fusewright.formats import extensions, naming, onnx
+        import fusewright.formats.onnx.operators
+        onnx.operators.register()
+        [format.module("reader") for format in naming.FORMATS if format != naming.TORCH]
+        print(extensions.has_foreign_readers(), {r.__module__.split(".")[2] for r in extensions._readers()}
+              >= {"onnx", "paddle", "tensorflow", "tflite"})""")
+        == "False True"
+    )
 
 
 DAMAGES = {

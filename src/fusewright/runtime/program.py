@@ -13,7 +13,7 @@ from fusewright.runtime.precision import PrecisionReport
 
 type Words = npt.NDArray[np.int64]
 
-_NOT_CACHED = CacheReport(reason="only a path or bytes, compiled without rules of your own, is cached")
+_NOT_CACHED = CacheReport(reason="only a path or bytes, without rules or readers of your own, is cached")
 
 
 @dataclass(frozen=True)
