@@ -24,7 +24,7 @@ LAYER = model_of("float[1,64,28,28] x", "y = Conv<pads=[1,1,1,1]>(x, w)", w=norm
 @pytest.mark.parametrize("in_parts", [False, True])
 @pytest.mark.parametrize("filtering", FILTERINGS, ids=str)
 def test_each_transform_in_a_kernel(filtering, in_parts, isa, monkeypatch):
-    """With random pads, strides, dilations, sizes and channel counts, whether or not it would be chosen."""
+    """With random pads, dilations, sizes and channel counts, whether or not it would be chosen."""
     r = random.Random(f"{filtering} {in_parts}")
     others = [Filtering(1, 1), filtering, Filtering(2, 3)]
     filterings = [
@@ -41,9 +41,9 @@ def test_each_transform_in_a_kernel(filtering, in_parts, isa, monkeypatch):
 
     def slide(filtering):
         length = filtering.taps + (r.randint(1, 5) if in_parts else 0)
-        stride = r.choice((1, 2, 3)) if in_parts else 1
-        dilation = r.choice((1, 1, 3)) if stride == 1 else 1
-        return Slide(length, stride, dilation, r.choice([(0, 0), (r.randrange(length), r.randrange(length))]))
+        return Slide(
+            length, 1, r.choice((1, 1, 3)), r.choice([(0, 0), (r.randrange(length), r.randrange(length))])
+        )
 
     slides = tuple(map(slide, filterings))
     depth, filters = r.choice((3, 17, 32)), r.choice((3, 17, 33, 150))

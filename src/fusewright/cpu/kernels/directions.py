@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, product
+from itertools import product
 from math import prod
 
 from fusewright.cpu.kernels.kernel import Options
 from fusewright.cpu.kernels.toom_cook import SPANS, Filtering
-from fusewright.cpu.lang import Val
 from fusewright.ir import Dim, dims
 from fusewright.ir.types import F32, I32
 from fusewright.lowering.memory import View
@@ -24,8 +23,7 @@ INTEGER_SPAN = 4
 class Direction:
     """One spatial axis of the convolution.
 
-    A long filter is the sum of several *parts*, and one with a stride has parts of every so-many-th tap.
-    Each is a short filter without a stride, on data of its own. So parts count as further channels.
+    A long filter is the sum of several short *parts*, each on data of its own. So they count as channels.
     """
 
     axis: int
@@ -33,13 +31,9 @@ class Direction:
     size: Dim
     filtering: Filtering
 
-    def first_tap[Number: (int, Val)](self, part: Number) -> Number:
-        stride = self.taps.stride
-        return part % stride + part // stride * stride * self.filtering.taps
-
     @property
     def parts(self) -> int:
-        return next(part for part in count() if self.first_tap(part) >= dims.as_number(self.taps.count))
+        return dims.ceildiv(dims.as_number(self.taps.count), self.filtering.taps)
 
     @property
     def products_per_output(self) -> float:
@@ -58,7 +52,7 @@ class Direction:
         """The padding before the data, and the size of the data."""
         if bound := self.taps.bound:
             return bound.before, bound.extent
-        return 0, (self.size - 1) * self.taps.stride + (self.taps.count - 1) * self.taps.dilation + 1
+        return 0, self.size + (self.taps.count - 1) * self.taps.dilation
 
 
 def transforms(region: Region, core: Contraction, options: Options) -> list[list[Direction]]:
@@ -68,7 +62,7 @@ def transforms(region: Region, core: Contraction, options: Options) -> list[list
         return []
     if channels.data_stride != 1 or not is_packable(kernel_view(core)):
         return []
-    if any(taps.stride > 1 and taps.dilation > 1 for taps in window):
+    if any(taps.stride > 1 for taps in window):
         return []
     if is_exact := isinstance(core, IntegerContraction):
         fills_vectors = dims.mod(channels.count, 2 * options.isa.lanes(I32)) == 0
@@ -90,7 +84,7 @@ def _directions(axis: int, taps: Taps, size: Dim, spans: Sequence[int]) -> Itera
     if length == 1:
         yield Direction(axis, taps, size, Filtering(1, 1))
     for span in spans:
-        lengths = range(2, min(dims.ceildiv(length, taps.stride) + 1, span))
+        lengths = range(2, min(length + 1, span))
         cuts = [Direction(axis, taps, size, Filtering(span - part + 1, part)) for part in lengths]
         if cuts := [cut for cut in cuts if cut.products_per_output < length]:
             whole, cheapest = min(cuts, key=lambda d: d.parts), min(cuts, key=lambda d: d.products_per_output)

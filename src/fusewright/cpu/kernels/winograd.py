@@ -1,4 +1,4 @@
-"""Convolutions with fewer multiplications, in one dimension or two.
+"""Convolutions of stride 1 with fewer multiplications, in one dimension or two.
 
 A unit of work is a block of output *patches* times a group of columns. The thread transforms the block's
 data into scratch memory, once for all of its groups; does one matrix product for each point of the
@@ -151,7 +151,7 @@ class _Winograd:
         """The first direction reads the image, and the second works in place."""
         k, across = self.k, self.points // self.spans[0]
         with k.loop(0, prod(self.parts)) as part:  # In order, since a part's last vector may reach the next.
-            starts = [d.first_tap(number) for d, number in zip(self.directions, unravel(part, self.parts))]
+            starts = [n * d.filtering.taps for d, n in zip(self.directions, unravel(part, self.parts))]
             self._read_part(target + part * self.channels, image, origins, starts)
         for second in self.directions[1:]:
             with k.loop(0, self.spans[0]) as row:
@@ -166,11 +166,11 @@ class _Winograd:
         with k.loop(0, across) as column:
             line, inside = corner, []
             for second, origin, start in zip(self.directions[1:], origins[1:], starts[1:]):
-                tap = start + column * second.taps.stride
+                tap = start + column
                 line += tap * k.size(second.taps.data_stride)
                 inside.append(self._is_inside(second, origin, tap))
             stride = k.size(first.taps.data_stride)
-            taps = [starts[0] + row * first.taps.stride for row in range(self.spans[0])]
+            taps = [starts[0] + row for row in range(self.spans[0])]
             valid = (self._is_inside(first, origins[0], tap) for tap in taps)
             sources = [
                 (line + tap * stride).unless(ok & inside[0] if inside else ok, zeros).pinned()
@@ -186,8 +186,7 @@ class _Winograd:
     def _is_inside(self, direction: Direction, origin: Any, tap: Int) -> Val:
         """The last patch reaches further than any window does, so even an unpadded axis is checked."""
         before, extent = self.limits[direction.axis]
-        position = origin * direction.taps.stride + tap * direction.taps.dilation
-        return self.k.index(position - before).within(extent)
+        return self.k.index(origin + tap * direction.taps.dilation - before).within(extent)
 
     def _in_place(
         self,

@@ -38,8 +38,7 @@ def _in_parts(kernel: Array, directions: Sequence[Direction]) -> Array:
     """With a window of one part's size, and the channels once for each part. The last parts end in zeros."""
     for axis, direction in reversed(list(enumerate(directions))):
         if direction.parts > 1:
-            starts = [direction.first_tap(part) for part in range(direction.parts)]
-            taps = np.add.outer(np.arange(direction.filtering.taps) * direction.taps.stride, starts)
+            taps = np.arange(direction.parts * direction.filtering.taps).reshape(direction.parts, -1).T
             zeros = [(0, taps.max() + 1 - size if at == axis else 0) for at, size in enumerate(kernel.shape)]
             parts = np.moveaxis(np.pad(kernel, zeros).take(taps, axis), axis + 1, -3)
             kernel = parts.reshape(*parts.shape[:-3], -1, parts.shape[-1])
