@@ -230,3 +230,26 @@ def test_a_resize_keeps_to_the_axes_that_runtimes_interpolate(mode, order):
         y = Transpose<perm = {np.argsort(order).tolist()}>(b)"""
     written = optimized(model_of("float[2,3,4,5] x", body, scales=np.float32([1, 1, 2, 3])))
     assert "Transpose" not in op_types(written) or mode != "nearest"
+
+
+@pytest.mark.parametrize("target", ["onnx", "primitives"])
+@pytest.mark.parametrize(("old", "new"), [(17, 17), (17, 19), (19, 17), (19, 19)])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = AveragePool<kernel_shape=[4], strides=[3], pads=[1, 0]>(x)",
+        "y = AveragePool<kernel_shape=[4], strides=[3], pads=[1, 0], count_include_pad=1>(x)",
+        "p = Pad(x, amounts) y = AveragePool<kernel_shape=[4], strides=[3]>(p)",
+        "y = LpPool<kernel_shape=[4], strides=[3]>(x)",
+    ],
+)
+def test_a_window_longer_than_its_input_keeps_its_divisor(body, old, new, target):
+    source = model_in(old, "float[1,2,M] x", body, amounts=np.array([0, 0, 1, 0, 0, 0]))
+    optimized(source, [{"x": noise(1, 2, size)} for size in (2, 3, 4, 9)], opset=new, target=target)
+
+
+@pytest.mark.parametrize(("size", "stride"), [("4", 3), ("M", 1)])
+def test_an_average_whose_window_fits_stays_one_node_in_any_opset(size, stride):
+    body = f"y = AveragePool<kernel_shape=[4], strides=[{stride}], count_include_pad=1>(x)"
+    source = model_in(17, f"float[1,2,{size}] x", body)
+    assert op_types(optimized(source, [{"x": noise(1, 2, 4)}], opset=19)) == "AveragePool"

@@ -34,11 +34,23 @@ class Pooling(Windowed):
             if self.ceil_mode:  # One more window, if it starts within the data.
                 slack += min(slide.stride - 1, slide.extent - 1 - slide.pads[1])
         # As in ONNX Runtime, a first window that overhangs by less than a stride still counts.
-        smallest = size - slide.slack(size) - (slide.stride - 1)
-        require.at_least(size, dims.maximum(smallest, 1))
+        require.at_least(size, smallest := _smallest(slide, size))
         positions = dims.floordiv(slack, slide.stride) + 1
-        fits_smallest = dims.provably_le(0, slack - size + dims.maximum(smallest, 1))
+        fits_smallest = dims.provably_le(0, slack - size + smallest)
         return positions if fits_smallest else dims.maximum(positions, 1)
+
+    def may_exceed(self, x: Value) -> bool:
+        """Whether the window may be longer than a padded axis of `x`."""
+        space = self.split_shape(Require(), x.type)[2]
+        return not all(
+            any(dims.provably_le(0, slide.slack(n)) for n in (size, _smallest(slide, size)))
+            for slide, size in zip(self.slides, space)
+        )
+
+
+def _smallest(slide: Slide, size: Dim) -> Dim:
+    """The least that `size` may be."""
+    return dims.maximum(size - slide.slack(size) - (slide.stride - 1), 1)
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,10 @@ class AveragePool(Pooling, Composite):
 
     def decompose(self, x: Value) -> Value:
         y = Pool(self.slides, self.channels_last, self.ceil_mode, add)(cast(x, working_type(x.dtype)))
+        return cast(y / self.divisor(x, y), x.dtype)
+
+    def divisor(self, x: Value, y: Value) -> Value:
+        """How many positions count in each window of `x`, in the type of `y` and broadcastable to it."""
         counts, uniform = [], 1
         for axis, slide in enumerate(self.slides, start=1 if self.channels_last else 2):
             size, positions = x.shape[axis], y.shape[axis]
@@ -78,4 +94,4 @@ class AveragePool(Pooling, Composite):
             start = Iota(positions, axis, x.rank)() * slide.stride
             first, end = ((bound + slide.dilation - 1 - start) / slide.dilation for bound in (low, high))
             counts.append(cast(minimum(end, slide.size) - maximum(first, 0), y.dtype))
-        return cast(y / reduce(mul, counts, constant(uniform, y.dtype)), x.dtype)
+        return reduce(mul, counts, constant(uniform, y.dtype))

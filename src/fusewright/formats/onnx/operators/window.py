@@ -149,11 +149,15 @@ def read_average_pool(call: Call) -> Value:
 
 def average_pool(call: Call, x: Value) -> Value:
     ceil_mode = bool(call.param("ceil_mode"))
-    counts: Literal["data", "padding", "window"] = "data"
-    if call.param("count_include_pad"):
-        # The two differ only for a window that overhangs the padding, where ONNX Runtime is the guide.
-        counts = "padding" if ceil_mode or call.opset >= 19 else "window"
+    counts = _counts(call.param("count_include_pad"), ceil_mode, call.opset)
     return AveragePool(read_slides(call, call.param("kernel_shape")), False, ceil_mode, counts)(x)
+
+
+def _counts(includes_pads: bool, ceil_mode: bool, opset: int) -> Literal["data", "padding", "window"]:
+    if not includes_pads:
+        return "data"
+    # The two differ only for a window that overhangs the padding, where ONNX Runtime is the guide.
+    return "padding" if ceil_mode or opset >= 19 else "window"
 
 
 @writes(Windowed)
@@ -162,10 +166,14 @@ def write_windowed(emit: Emitter, op: Windowed, x: Value, *parameters: Value) ->
         y = replace(op, channels_last=False)(transpose(x, to_channels_first(x.rank)), *parameters)
         return transpose(y, to_channels_last(y.rank))
     if isinstance(op, Pool) and op.combine == add and not op.ceil_mode:
-        average = AveragePool(op.slides, False, False, "padding")
+        average = AveragePool(op.slides, False, False, _counts(True, False, emit.opset))
         # Written now, because an average that the opset lacks would be decomposed into this sum again.
         emit.declare(averaged := average(x), emit(average.name, x, **_attributes(average)))
-        return averaged * op.tap_count
+        return averaged * (average.divisor(x, averaged) if op.may_exceed(x) else op.tap_count)
+    if isinstance(op, AveragePool):
+        is_same = op.counts == _counts(op.counts != "data", op.ceil_mode, emit.opset)
+        if not is_same and op.may_exceed(x):
+            raise NoSpelling
     return emit(op.name, x, *parameters, **_attributes(op))
 
 
