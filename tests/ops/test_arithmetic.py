@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from ir.building import tensor
 from onnx import TensorProto
 from ops.reference import assert_like_onnxruntime, floats, noise
 
+from fusewright.ir import Node
 from fusewright.ir.evaluate import evaluate_op
-from fusewright.ops.activations import Gelu, expm1, log1p
-from fusewright.ops.elementwise import Cast, div, rem
+from fusewright.ir.requirements import Unmet
+from fusewright.ops.activations import Gelu, clip, expm1, log1p
+from fusewright.ops.elementwise import Cast, add, div, exp, less, neg, rem, where
 from fusewright.ops.normalization import LayerNorm
 from fusewright.ops.pooling import AveragePool
 from fusewright.ops.reduction import Reduce, Softmax
@@ -171,3 +174,14 @@ def test_what_c_leaves_undefined_is_defined():
     assert result(div, np.int32([5, limits.min]), np.int32([0, -1])).tolist() == [0, limits.min]
     assert result(rem, np.int32([5, limits.min]), np.int32([0, -1])).tolist() == [0, 0]
     assert result(Cast(limits.dtype), floats(np.nan, 1e30, -np.inf)).tolist() == [0, limits.max, limits.min]
+
+
+@pytest.mark.parametrize(
+    ("op", "arity"),
+    [(neg, 1), (exp, 1), (add, 2), (div, 2), (less, 2), (Gelu("none"), 1), (clip, 3), (where, 3)],
+)
+def test_an_elementwise_operator_counts_its_operands(op, arity):
+    """NumPy would take one too many for the place of the result."""
+    for count in {1, 2, 3, 4} - {arity}:
+        with pytest.raises(Unmet, match=f"{arity} operands?, not {count}"):
+            Node(op, [tensor("x", 2)] * count)

@@ -26,6 +26,10 @@ class Formula(Activation):
     def name(self) -> str:
         return self.label
 
+    @property
+    def arity(self) -> int:
+        return self.body.__code__.co_argcount
+
     def decompose(self, /, *inputs: Any) -> Value:
         return self.body(*inputs)
 

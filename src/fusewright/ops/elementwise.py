@@ -16,7 +16,13 @@ from fusewright.ops.sizes import sizes
 class Elementwise(Op):
     """Each element of the result depends on the same element of each operand, and on nothing else."""
 
+    @property
+    def arity(self) -> int:
+        return 1
+
     def infer(self, require: Require, /, *inputs: TensorType) -> TensorType:
+        if len(inputs) != self.arity:
+            require.that(False, f"{self.arity} operand{'s' * (self.arity > 1)}, not {len(inputs)}")
         dtype = self.result_dtype(require, *(operand.dtype for operand in inputs))
         return TensorType(dtype, require.broadcast(*(operand.shape for operand in inputs)))
 
@@ -54,6 +60,12 @@ class Arithmetic(Elementwise):
     def name(self) -> str:
         return self.label
 
+    @property
+    def arity(self) -> int:
+        return (
+            self.function.nin if isinstance(self.function, np.ufunc) else self.function.__code__.co_argcount
+        )
+
     def evaluate(self, /, *inputs: Array) -> Array:
         return np.asarray(self.function(*inputs)).astype(inputs[0].dtype, copy=False)
 
@@ -70,6 +82,10 @@ class Comparison(Arithmetic):
 
 @dataclass(frozen=True)
 class Where(Elementwise):
+    @property
+    def arity(self) -> int:
+        return 3
+
     def result_dtype(self, require: Require, /, *dtypes: DType) -> DType:
         require.that(dtypes[0] == BOOL, "a boolean condition")
         return super().result_dtype(require, *dtypes[1:])
