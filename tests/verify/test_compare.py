@@ -30,11 +30,27 @@ def test_equal_outputs_have_no_error(array):
         (f32(3e38), f32(-3e38), 2),
         (np.array(1, np.uint8), np.array(2, np.uint8), 0.5),
         (np.array([True, True]), np.array([True, False]), 1),
+        (np.array(2**62 + 1), np.array(2**62), 2**-62),
+        (np.array([2**63 - 1]), np.array([-(2**63)]), 2),
+        (np.array([2**64 - 2], np.uint64), np.array([2**64 - 1], np.uint64), 2**-64),
+        (np.array([1.5e308, 0]), np.array([-1.5e308, 0]), 2),
+        (np.array([3e-300, 4.5e-300]), np.array([3e-300, 4e-300]), 0.1),
     ],
-    ids=["beside non-finite values", "huge", "unsigned scalar", "boolean"],
+    ids=[
+        "beside non-finite values",
+        "huge",
+        "unsigned scalar",
+        "boolean",
+        "int64",
+        "int64 ends",
+        "uint64",
+        "huge f64",
+        "tiny f64",
+    ],
 )
-def test_error_of_awkward_values(got, want, error):
-    assert output_error({"y": got}, {"y": want}) == pytest.approx(error)
+def test_error_of_awkward_values(got, want, error, monkeypatch):
+    monkeypatch.setattr(np, "longdouble", np.float64)  # As on Windows and on Apple silicon.
+    assert output_error({"y": got}, {"y": want}) == pytest.approx(error, abs=0, rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +62,7 @@ def test_error_of_awkward_values(got, want, error):
         (f32(INF), f32(-INF), "infinite"),
         (f32(INF), f32(1), "infinite"),
         (f32(1e-9), f32(0), "zero"),
+        (np.array([1e-300]), np.array([0.0]), "zero"),
         (np.array(["a"], object), np.array(["b"], object), "text"),
         ([f32(1)], [f32(1)], "not a tensor"),
     ],

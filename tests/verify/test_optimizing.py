@@ -14,6 +14,7 @@ from fusewright.rewrite import op, rule, var
 from fusewright.verify.compare import output_error
 from fusewright.verify.oracle import OracleError
 from fusewright.verify.sandbox import Sandbox
+from fusewright.verify.verdict import Status, Verdict
 
 ROWS, X = "float[N,4] x", var("x")
 CHAIN = model_of(
@@ -178,3 +179,9 @@ def test_the_sandbox_outlives_its_process():
 def test_a_random_operator_that_the_check_replaces_must_load_too():
     with pytest.raises(fw.Error, match="RandomNormalLike"):
         fw.optimize(model_of(ROWS, "y = RandomNormalLike(x)"), opset=22)
+
+
+def test_only_a_verified_verdict_is_true():
+    assert fw.compare(CHAIN, CHAIN)
+    assert not fw.compare(model_of(ROWS, "y = Relu(x)"), model_of(ROWS, "y = Abs(x)"))
+    assert [status for status in Status if Verdict(status)] == ["verified"]

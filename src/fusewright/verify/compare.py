@@ -64,16 +64,27 @@ def _relative_error(name: str, got: np.ndarray, want: np.ndarray) -> float:
     if want.dtype.kind in "OSU":
         raise MismatchError(f"Output {name!r} holds different text.")
 
-    # Extended precision, where there is any, holds every int64 and the square of every float64.
-    wide = np.longdouble if want.dtype.itemsize == 8 else np.float64
-    got, want = got.astype(wide), want.astype(wide)
-    finite = np.isfinite(got) & np.isfinite(want)
-    if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
-        raise MismatchError(f"Output {name!r} differs in where it is NaN or infinite.")
-    distance, size = _norm(got[finite] - want[finite]), _norm(want[finite])
+    if want.dtype.kind in "iu":  # A float cannot tell large integers apart.
+        difference = np.maximum(got, want).astype(np.uint64).ravel()
+        difference -= np.minimum(got, want).astype(np.uint64).ravel()
+        distance, size = _norm(difference.astype(np.float64)), _norm(want.astype(np.float64))
+    else:
+        distance, size = _float_norms(name, got.astype(np.float64), want.astype(np.float64))
     if distance and not size:
         raise MismatchError(f"Output {name!r} should be zero, but is not.")
     return float(distance / size) if distance else 0.0
+
+
+def _float_norms(name: str, got: np.ndarray, want: np.ndarray) -> tuple[np.floating, np.floating]:
+    """Of the difference and of `want`, in a unit in which no square of `want` overflows."""
+    finite = np.isfinite(got) & np.isfinite(want)
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+        raise MismatchError(f"Output {name!r} differs in where it is NaN or infinite.")
+    got, want = got[finite], want[finite]
+    _, exponent = np.frexp(np.abs(want).max(initial=0) or np.abs(got).max(initial=0))
+    with np.errstate(over="ignore"):
+        got, want = np.ldexp(got, -exponent), np.ldexp(want, -exponent)
+        return _norm(got - want), _norm(want)
 
 
 def _norm(vector: np.ndarray) -> np.floating:

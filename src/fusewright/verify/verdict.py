@@ -31,6 +31,10 @@ class Verdict:
     #: What gave the reference's answers.
     oracle: str = "ONNX Runtime"
 
+    def __bool__(self) -> bool:
+        """True only if all of the model was checked, and agrees."""
+        return self.status == Status.VERIFIED
+
     @property
     def error(self) -> float:
         return max((trial.error for trial in self.trials), default=0.0)
