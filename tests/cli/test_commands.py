@@ -2,9 +2,12 @@ import json
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from passes.cases import model_of
 
 from fusewright.bench import comparison
 from fusewright.pipeline.manual import passes_by_target
@@ -77,3 +80,15 @@ def test_passes_lists_every_target_in_order(fusewright):
     assert {target: [each["name"] for each in passes] for target, passes in report.items()} == names
     table = fusewright("passes").out
     assert all(name in table for passes in names.values() for name in passes)
+
+
+def test_run_writes_an_only_output_as_one_array(fusewright):
+    assert fusewright("run model.onnx -i x=x.npy -o out.npy").status == 0
+    assert np.load("out.npy").tolist() == [[4, 6], [0, 0]]
+
+
+def test_run_refuses_one_array_for_several_outputs(fusewright):
+    onnx.save(model_of("float[N,2] x", "y = Relu(x) y2 = Neg(x)"), "two.onnx")
+    status, _, err = fusewright("run two.onnx -i x=x.npy -o out.npy")
+    assert (status, Path("out.npy").exists()) == (1, False)
+    assert "2 outputs. Name an .npz file" in err

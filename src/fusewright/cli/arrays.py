@@ -1,14 +1,15 @@
 """NumPy files. Nothing here pickles or unpickles, so a file cannot run code."""
 
-import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
-from fusewright.errors import Error, InputError
+from fusewright.errors import InputError
+from fusewright.staging import staging
 
 
 def read_inputs(files: Mapping[str, Path]) -> dict[str, np.ndarray]:
@@ -33,24 +34,34 @@ def _read_array(name: str, path: Path) -> np.ndarray:
         ) from error
 
 
+def check_room(path: Path, outputs: Collection[object]) -> None:
+    if _holds_one_array(path) and len(outputs) != 1:
+        raise InputError(
+            f"{path} can hold one array, and the model has {len(outputs)} outputs. Name an .npz file."
+        )
+
+
 def write_outputs(path: Path, outputs: Mapping[str, np.ndarray]) -> None:
-    """Writes an `.npz` archive. A failure leaves whatever was at `path` as it was."""
-    try:
-        if path.exists() and not path.is_file():
-            raise Error(f"Cannot write {path}: it is not a regular file. Name a file, such as out.npz.")
-        target = path.resolve()  # replace what a link points to, not the link
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder) / target.name
+    """Writes an `.npy` file, or else an `.npz` archive. A failure leaves whatever was at `path` as it was."""
+    with staging(path.resolve()) as draft:  # Replace what a link points to, not the link.
+        if _holds_one_array(path):
+            with draft.open("wb") as file:
+                _write_array(file, *outputs.values())
+        else:
             _write_archive(draft, outputs)
-            draft.replace(target)
-    except OSError as error:
-        raise Error(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _holds_one_array(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
 
 
 def _write_archive(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # np.savez takes names as keywords, so it cannot store an array called "file" or "allow_pickle".
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
-            storable = array.astype(str) if array.dtype == object else array
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, storable, allow_pickle=False)
+                _write_array(member, array)
+
+
+def _write_array(file: IO[bytes], array: np.ndarray) -> None:
+    npy.write_array(file, array.astype(str) if array.dtype == object else array, allow_pickle=False)

@@ -13,6 +13,7 @@ import fusewright as fw
 from fusewright.cli import options, samples
 from fusewright.cli.text import shape_text
 from fusewright.errors import InputError
+from fusewright.staging import staging
 from fusewright.text import printable
 
 if TYPE_CHECKING:
@@ -72,8 +73,6 @@ def inspect(
 
 def _page_file(path: Path | None) -> AbstractContextManager[Path | None]:
     """Entered before the long work, so that a path that cannot be written is refused at once."""
-    from fusewright.formats.onnx.files import staging
-
     return staging(path) if path else nullcontext()
 
 

@@ -11,7 +11,13 @@ from fusewright.cli import options, samples
 from fusewright.cli.text import shape_text
 
 OutputPath = Annotated[
-    Path | None, Option("--output", "-o", metavar="FILE", help="Write the outputs to this .npz file.")
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Write the outputs to this .npz file, or the only one to an .npy file.",
+    ),
 ]
 
 
@@ -29,7 +35,7 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Compile a model and run it once."""
-    from fusewright.cli.arrays import read_inputs, write_outputs
+    from fusewright.cli.arrays import check_room, read_inputs, write_outputs
     from fusewright.cli.display import print_json, print_table
     from fusewright.cli.precision import print_precision
 
@@ -44,6 +50,8 @@ def run(
         shapes=options.parse_shapes(shapes),
         trust=trust,
     )
+    if output:
+        check_room(output, engine.outputs)
     outputs = engine.run(inputs)
     if output:
         write_outputs(output, outputs)

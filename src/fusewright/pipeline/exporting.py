@@ -11,7 +11,6 @@ from onnx import helper
 
 from fusewright.errors import InputError
 from fusewright.formats.network import Network
-from fusewright.formats.onnx import files
 from fusewright.formats.onnx.dialect import Dialect
 from fusewright.formats.onnx.reader import read_onnx
 from fusewright.formats.onnx.surgery import OnnxFile
@@ -35,6 +34,7 @@ from fusewright.pipeline.file_targets import (
 )
 from fusewright.pipeline.sources import reading
 from fusewright.rewrite import Pass, Rewriter, Rule
+from fusewright.staging import staging
 
 #: How many bytes of constants all rewrites together may add. The rest of a mebibyte is for the nodes.
 MAX_GROWTH = 900 << 10
@@ -150,5 +150,5 @@ def _in_opset(header: onnx.ModelProto, opset: int | None) -> onnx.ModelProto:
 
 
 def _dump(graph: Graph, path: Path) -> None:
-    with files.staging(path) as staged:
+    with staging(path) as staged:
         staged.write_text((to_dot if path.suffix == ".dot" else to_text)(graph) + "\n", "utf-8")

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 
 from fusewright.errors import InputError
 from fusewright.formats.network import Network
-from fusewright.formats.onnx import files
 from fusewright.formats.onnx.external import size_on_disk
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.versions import opsets_of
@@ -21,6 +20,7 @@ from fusewright.ops.window import to_channels_last
 from fusewright.passes.selection import Selection
 from fusewright.pipeline.exporting import Options
 from fusewright.runtime.precision import PrecisionReport, checked_samples, checked_tolerance
+from fusewright.staging import staging
 from fusewright.tune.file_layers import (
     Narrowing,
     gains_of,
@@ -110,7 +110,7 @@ def optimize_to_precision(
     options = replace(options, opset=_opset(file, options.opset, request.name))
     checks = replace(checks, samples=checked_samples(checks.samples))  # They are gone through twice.
     with ExitStack() as cleanup:
-        path = cleanup.enter_context(files.staging(output)) if output else None
+        path = cleanup.enter_context(staging(output)) if output else None
         network, report = optimize_file(file, options, checks, None)
         opened = network if request.name == "int8" else with_open_scans(network)
         request.selection.check(opened.graph)

@@ -12,7 +12,6 @@ import onnx
 
 from fusewright.errors import Error
 from fusewright.formats.network import Network
-from fusewright.formats.onnx import files
 from fusewright.formats.onnx.external import size_on_disk
 from fusewright.formats.onnx.scopes import all_nodes
 from fusewright.formats.onnx.surgery import OnnxFile
@@ -21,6 +20,7 @@ from fusewright.pipeline.exporting import Export, Options
 from fusewright.progress import stage
 from fusewright.rewrite.driver import BrokenRule, Edit
 from fusewright.runtime.precision import PrecisionReport
+from fusewright.staging import staging
 from fusewright.verify.bisection import first_wrong_edit
 from fusewright.verify.frameworks import FrameworkReference
 from fusewright.verify.probes import Sample, Shapes
@@ -86,7 +86,7 @@ def optimize_file(
 ) -> tuple[Network, Report]:
     size_before = _size_of(file)
     with ExitStack() as cleanup:
-        path = cleanup.enter_context(files.staging(output) if output else scratch_file())
+        path = cleanup.enter_context(staging(output) if output else scratch_file())
         # The sandbox starts up while the model is read, and ends before the files that it holds are moved.
         sandbox = cleanup.enter_context(Sandbox()) if checks.verify or output else None
         export = Export(file, options)

@@ -3,13 +3,10 @@
 import math
 import mmap
 import os
-import shutil
 import sys
-import tempfile
-import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +15,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from fusewright.errors import InputError, ModelError
+from fusewright.errors import ModelError
 from fusewright.formats.damage import Corrupt
 from fusewright.formats.naming import STAND_IN_BYTES, refuse_stand_in
 from fusewright.ir import Array, DType
@@ -143,39 +140,6 @@ class TensorReader:
 def _is_packed(dtype: DType) -> bool:
     """Whether several elements share a byte."""
     return dtype.name.removeprefix("u").startswith(("int2", "int4", "float4", "float6"))
-
-
-_DRAFTS = ".fusewright-draft-"
-
-
-@contextmanager
-def staging(path: Path) -> Iterator[Path]:
-    """A draft that takes the place of `path` once the block succeeds, so that a failure loses nothing.
-
-    Files that are written beside the draft go along, ahead of it.
-    """
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"cannot write {path}: it is not a regular file")
-        _remove_abandoned_drafts(path.parent)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFTS) as folder:
-            draft = Path(folder, path.name)
-            yield draft
-            parts = sorted(Path(folder).iterdir(), key=draft.__eq__)
-            if len(parts) > 1:  # A kill between the renames would leave the old model with the new weights.
-                path.unlink(missing_ok=True)
-            for finished in parts:
-                finished.replace(path.with_name(finished.name))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _remove_abandoned_drafts(home: Path) -> None:
-    """Those of killed processes. No work takes so long that its draft lies untouched for a day."""
-    for folder in home.glob(f"{_DRAFTS}*"):
-        with suppress(OSError):
-            if time.time() - max(path.lstat().st_mtime for path in (folder, *folder.iterdir())) > 24 * 3600:
-                shutil.rmtree(folder)
 
 
 def store_inline(tensor: TensorProto, array: Array) -> None:

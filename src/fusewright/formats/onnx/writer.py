@@ -18,6 +18,7 @@ from fusewright.formats.onnx.functions import Functions
 from fusewright.formats.onnx.scopes import all_nodes
 from fusewright.formats.onnx.versions import opset_imports, opsets_of
 from fusewright.ir import Array, Value, constant
+from fusewright.staging import staging
 
 operators.register()
 
@@ -80,7 +81,7 @@ def to_onnx(network: Network) -> onnx.ModelProto:
 
 
 def save_onnx(network: Network, path: Path) -> None:
-    with files.staging(path) as staged:
+    with staging(path) as staged:
         Draft.of(network).save(staged)
 
 
