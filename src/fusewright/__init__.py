@@ -27,7 +27,13 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Imports the compiler on first use, so that `fusewright --help` answers at once."""
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
     if name not in __all__:
         raise AttributeError(f"module 'fusewright' has no attribute {name!r}")
     module = "onnxruntime.patch" if name == "patch_onnxruntime" else "api"
     return getattr(importlib.import_module(f"fusewright.{module}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

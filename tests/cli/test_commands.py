@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import onnx
 import pytest
 from passes.cases import model_of
 
+import fusewright as fw
 from fusewright.bench import comparison
 from fusewright.pipeline.manual import passes_by_target
 
@@ -92,3 +94,18 @@ def test_run_refuses_one_array_for_several_outputs(fusewright):
     status, _, err = fusewright("run two.onnx -i x=x.npy -o out.npy")
     assert (status, Path("out.npy").exists()) == (1, False)
     assert "2 outputs. Name an .npz file" in err
+
+
+def test_no_arguments_give_the_help(fusewright):
+    assert fusewright("") == fusewright("--help")
+    assert "Compile neural networks" in fusewright("").out
+
+
+def test_the_version_is_the_projects(fusewright):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert fw.__version__ == project["version"]
+    assert fusewright("--version") == (0, f"fusewright {project['version']}\n", "")
+
+
+def test_the_package_lists_what_it_offers():
+    assert dir(fw) == sorted([*fw.__all__, "__version__"])

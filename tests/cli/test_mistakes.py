@@ -17,7 +17,6 @@ def bad_files(workspace):
 @pytest.mark.parametrize(
     ("line", "culprit"),
     [
-        ("", "command"),
         ("frobnicate", "frobnicate"),
         ("run", "MODEL"),
         ("run missing.onnx", "missing.onnx"),
