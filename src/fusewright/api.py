@@ -48,6 +48,8 @@ class Model:
         self._network = network
         #: What `optimize` did and checked, if that made this model.
         self.report = report
+        #: What keeps the model's files in place, if they are temporary.
+        self._home: object = None
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -83,12 +85,32 @@ class Model:
 
         return to_text(self._network.graph)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reloaded, (self._parcel(), self.report)
+
     def _parcel(self) -> Parcel:
         from fusewright.runtime.forking import delaying_forks
         from fusewright.runtime.parcels import packed
 
         with delaying_forks():
             return packed(self.save)
+
+
+def _reloaded(parcel: Parcel, report: Report | None) -> Model:
+    """Pickles name this function."""
+    source, home = _opened(parcel)
+    model = load(source)
+    model.report, model._home = report, home
+    return model
+
+
+def _opened(parcel: Parcel) -> tuple[Source, object]:
+    """The model, and what keeps its files in place."""
+    if isinstance(parcel, bytes):
+        return parcel, None
+    from fusewright.runtime.parcels import Unpacked
+
+    return (files := Unpacked(parcel)).model, files
 
 
 def load(source: Source | Model, *, example_inputs: object = None, trust: bool = False) -> Model:
@@ -271,13 +293,9 @@ def compile(
 
 def _rebuilt(parcel: Parcel, options: Mapping[str, Any]) -> Engine:
     """Pickles name this function."""
-    if isinstance(parcel, bytes):
-        return compile(parcel, **options)
-    from fusewright.runtime.parcels import Unpacked
-
-    files = Unpacked(parcel)
-    engine = compile(files.model, **options)
-    engine._home = files
+    source, home = _opened(parcel)
+    engine = compile(source, **options)
+    engine._home = home
     return engine
 
 

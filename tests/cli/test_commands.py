@@ -109,3 +109,13 @@ def test_the_version_is_the_projects(fusewright):
 
 def test_the_package_lists_what_it_offers():
     assert dir(fw) == sorted([*fw.__all__, "__version__"])
+
+
+def test_inspect_names_the_inputs_that_decide_the_steps(fusewright):
+    onnx.save(model_of("float[N,2] x, int64[1] axes", "y = ReduceSum(x, axes)"), "sum.onnx")
+    np.save("axes.npy", [1])
+    out = fusewright("inspect sum.onnx").out
+    assert "depend on 'axes'. Give each with --input" in out
+    assert "Steps:" not in out
+    assert json.loads(fusewright("inspect sum.onnx --json").out)["awaits"] == ["axes"]
+    assert "Steps: 1" in fusewright("inspect sum.onnx -i axes=axes.npy").out

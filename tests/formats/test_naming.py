@@ -52,8 +52,9 @@ def test_a_folder_must_hold_one_model(model, tmp_path):
 def test_a_checkpoint_is_named_as_one(tmp_path, name, remedy):
     (tmp_path / name).write_bytes(b"\x80\x04")
     for path in (tmp_path, tmp_path / name):
-        with pytest.raises(fw.ModelError, match=f"(checkpoint|training file).*{remedy}"):
+        with pytest.raises(fw.ModelError, match=f"(checkpoint|training file).*{remedy}") as caught:
             fw.compile(path)
+        assert str(caught.value).count(name) == 1
 
 
 def test_a_missing_file_is_not_taken_for_a_checkpoint(tmp_path):

@@ -1,14 +1,17 @@
 """What `fw.optimize` can be asked for."""
 
+import pickle
+
 import numpy as np
 import onnx
 import pytest
 from ops.reference import TOLERANCE, noise
 from optimize.layers import CONSTANTS, transformer_layer
-from optimize.support import model_in, op_types, optimized, run
+from optimize.support import assert_agree, model_in, op_types, optimized, run
 from passes.cases import model_of
 
 import fusewright as fw
+from fusewright.formats.onnx import files
 from fusewright.verify.compare import output_error
 
 BLOCK = model_of(
@@ -61,6 +64,12 @@ def test_an_allow_list_is_never_fused_beyond():
         fw.optimize(BLOCK, verify=False, allow=["Mul", "Relu", "Softmax"])
 
 
+def test_all_that_an_allow_list_lacks_is_named_as_in_onnx():
+    with pytest.raises(fw.UnsupportedError, match="without Conv, Relu, Softmax;"):
+        fw.optimize(BLOCK, verify=False, allow=["Mul"])
+    assert op_types(optimized(BLOCK, allow=["Mul", "Conv", "Relu", "Softmax"])) == "Conv Relu Softmax"
+
+
 def test_pinned_shapes_are_declared():
     written = verified(BLOCK, shapes={"x": (2, 3, 5, 6)})
     assert shapes_of([*written.graph.input, *written.graph.output]) == {"x": [2, 3, 5, 6], "y": [2, 4, 5, 4]}
@@ -102,7 +111,8 @@ def test_a_pass_or_a_rule_is_skipped():
         ({"decompose": ["relu"]}, "not an ONNX operator"),
         ({"keep": ["z"]}, "no tensor 'z'"),
         ({"channels_last": ["t"]}, "cannot make 't' channels-last"),
-        ({"shapes": {"x": (1, 2)}}, "cannot pin input 'x'"),
+        ({"shapes": {"x": (1, 2)}}, "cannot pin input 'x'.*for each of its axes"),
+        ({"shapes": {"x": (1, 4, 5, 6)}}, "fixed size cannot be changed; export the model again"),
         ({"shapes": {"x": (None, 2)}}, "give shapes as whole numbers"),
         ({"shapes": {"x": "1,2"}}, "give shapes as whole numbers"),
         ({"test_shapes": ["x:1,2"]}, "give shapes as whole numbers"),
@@ -115,3 +125,14 @@ def test_a_pass_or_a_rule_is_skipped():
 def test_mistakes_are_named(options, complaint):
     with pytest.raises(fw.InputError, match=complaint):
         fw.optimize(BLOCK, verify=False, **options)
+
+
+@pytest.mark.parametrize("inline_bytes", [1 << 30, 0], ids=["one file", "external data"])
+def test_a_model_pickles_with_its_report(inline_bytes, monkeypatch):
+    source = model_of("float[N,32] x", "t = MatMul(x, w) y = Mul(t, two)", w=noise(32, 32))
+    model = fw.optimize(source, verify=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "MAX_INLINE_BYTES", inline_bytes)
+        copy = pickle.loads(pickle.dumps(model))
+    assert copy.report == model.report
+    assert_agree(source, copy.to_onnx())

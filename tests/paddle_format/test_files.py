@@ -20,6 +20,18 @@ def test_the_folder_or_either_file_names_the_model(folder):
     assert [x.name for x in fw.load(weights).inputs] == ["input_ids", "token_type_ids"]
 
 
+def test_the_prefix_that_it_was_saved_under_names_the_model(folder):
+    for file in folder.glob("inference.*"):
+        file.rename(file.with_stem("v1.2"))
+    assert model_files(folder / "v1.2") == model_files(folder)
+    assert len(fw.load(folder / "v1.2").outputs) == 2
+
+
+def test_a_program_as_bytes(folder):
+    with pytest.raises(fw.ModelError, match="it is a Paddle program; give the path"):
+        fw.compile(program_in(folder).read_bytes())
+
+
 def test_suffixes_may_be_upper_case(folder):
     for file in folder.glob("inference.*"):
         file.rename(file.with_suffix(file.suffix.upper()))

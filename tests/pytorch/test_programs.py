@@ -97,7 +97,7 @@ def test_without_the_framework_the_report_says_what_was_compared(program, monkey
     verdict = fw.optimize(program).report.verdict
     assert (verdict.status, verdict.oracle) == ("partly verified", "ONNX Runtime")
     assert "as Fusewright reads it" in verdict.notes[0]
-    assert "pip install 'fusewright[torch]'" in verdict.notes[0]
+    assert 'pip install ".[torch]"' in verdict.notes[0]
 
 
 @pytest.mark.parametrize("function", [fw.load, fw.compile, fw.optimize])
@@ -176,5 +176,5 @@ def test_mistakes(module, saved, tmp_path, monkeypatch):
     with pytest.raises(fw.ModelError, match=r"cut\.pt2: PyTorch cannot load it"):
         fw.load(cut, trust=True)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(fw.UnsupportedError, match=r"need onnxscript; run pip install 'fusewright\[torch\]'"):
+    with pytest.raises(fw.UnsupportedError, match=r'need onnxscript;.* run pip install "\.\[torch\]"'):
         fw.load(saved, trust=True)

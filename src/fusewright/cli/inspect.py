@@ -63,10 +63,14 @@ def inspect(
             draft.write_text(page_of(path.name, model, engine, work.inputs_for(engine)), encoding="utf-8")
         elif names_inputs:
             work.inputs_for(engine)  # Running them may decide which steps there are.
+    awaited = [] if engine.steps or html or names_inputs else sorted(engine._blueprint.decisive)
     if as_json:
-        print_json(_report(model, engine))
+        print_json(_report(model, engine) | {"awaits": awaited})
     elif html:
         print(printable(f"Wrote {html}"))
+    elif awaited:
+        names = ", ".join(map(repr, awaited))
+        print(printable(f"The steps depend on {names}. Give each with --input to see them."))
     else:
         _print_engine(engine)
 

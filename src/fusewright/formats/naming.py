@@ -43,7 +43,7 @@ class Format:
         return "torch" if self == TORCH else str(self.module("oracle").PACKAGE)
 
 
-TORCH = Format("torch", "PyTorch", "'fusewright[torch]'")
+TORCH = Format("torch", "PyTorch", '".[torch]"')
 FORMATS = (
     Format("paddle", "Paddle Inference", "paddlepaddle", {"optimize": True}),
     Format("tflite", "LiteRT", "ai-edge-litert", {"reference": True}),
@@ -120,7 +120,10 @@ def reading(path: Path | None) -> Iterator[None]:
     try:
         yield
     except (ModelError, UnsupportedError) as error:
-        raise type(error)(f"cannot read {path or 'the model'}: {error}") from None
+        cause = str(error)
+        if path and cause.startswith(f"{path.name} "):  # Only a file within a folder needs its name again.
+            cause = "it" + cause.removeprefix(path.name)
+        raise type(error)(f"cannot read {path or 'the model'}: {cause}") from None
 
 
 def unreadable(error: OSError | ValueError) -> ModelError:

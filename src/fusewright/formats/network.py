@@ -75,8 +75,19 @@ def bound_sizes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[Symbo
                 f"cannot pin the shape of {name!r}: the inputs are {', '.join(map(repr, inputs))}"
             )
         if inputs[name].type != UNKNOWN and not _binds(inputs[name], shape, sizes):
-            raise InputError(f"cannot pin input {name!r} to {list(shape)}: it is {inputs[name].type}")
+            raise InputError(
+                f"cannot pin input {name!r} to {list(shape)}: it is {inputs[name].type}. "
+                + _remedy(inputs[name], shape)
+            )
     return sizes
+
+
+def _remedy(value: Value, shape: Sequence[int]) -> str:
+    if len(shape) != value.rank or min(shape) < 0:
+        return "Give a size of 0 or more for each of its axes"
+    if any(isinstance(dim, int) and dim != size for dim, size in zip(value.shape, shape)):
+        return "A fixed size cannot be changed; export the model again with that size, or with a dynamic one"
+    return "Give equal sizes to dimensions that share a label, in all inputs"
 
 
 def _binds(value: Value, shape: Sequence[int], sizes: dict[Symbol, int]) -> bool:

@@ -136,8 +136,8 @@ class Emitter:
         outer_name, self._node_name = self._node_name, node.name or self._node_name
         try:
             results = self.spell(node)
-        except NoSpelling as lack:
-            results = self.spell_in_parts(node, lack)
+        except NoSpelling:
+            results = self.spell_in_parts(node)
         for value, result in zip(node.outputs, results if isinstance(results, Sequence) else [results]):
             self.declare(value, self.tensor(result))
         self._node_name = outer_name
@@ -148,11 +148,12 @@ class Emitter:
             raise NoSpelling
         return writer(self, node.op, *node.inputs)
 
-    def spell_in_parts(self, node: Node, lack: NoSpelling) -> Written:
+    def spell_in_parts(self, node: Node) -> Written:
         if isinstance(node.op, Composite):
             return node.op.decompose(*node.inputs)
-        obstacle = f"without {lack}" if lack.args else f"in opset {self.opset}"
-        raise UnsupportedError(f"node {self._node_name!r} ({node.op.name}) cannot be written {obstacle}")
+        raise UnsupportedError(
+            f"node {self._node_name!r} ({node.op.name}) cannot be written in opset {self.opset}"
+        )
 
     def tensor(self, item: Tensor | Value) -> Tensor:
         if isinstance(item, Tensor):
@@ -209,7 +210,7 @@ class Emitter:
         self, proto: onnx.NodeProto, inputs: Iterable[Tensor | Value | None], outputs: Iterable[Tensor | None]
     ) -> Emitted:
         if not self.dialect.permits(proto.op_type):
-            raise NoSpelling(proto.op_type)
+            raise NoSpelling
         proto.name = self._node_name
         emitted = Emitted(proto, [self.tensor(item) if item else None for item in inputs], list(outputs))
         self.emitted.append(emitted)

@@ -18,6 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 from fusewright.errors import ModelError
 from fusewright.formats.damage import Corrupt
 from fusewright.formats.naming import STAND_IN_BYTES, refuse_stand_in
+from fusewright.formats.paddle.files import looks_like_program
 from fusewright.ir import Array, DType
 
 #: Protobuf cannot hold 2 GiB, so a model beyond this keeps its weights in a second file.
@@ -40,6 +41,8 @@ def parse(data: bytes) -> onnx.ModelProto:
     refuse_stand_in(data)
     if data[4:8] == b"TFL3":
         raise ModelError("it is a TFLite model; give the path of a file whose name ends in .tflite")
+    if looks_like_program(data):
+        raise ModelError("it is a Paddle program; give the path of its .json or .pdmodel file, or its folder")
     raise ModelError("it is not an ONNX model, or it is cut short or corrupt; export or download it again")
 
 

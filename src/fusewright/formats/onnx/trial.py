@@ -22,8 +22,8 @@ class _Trial(Emitter):
     def spell(self, node: Node) -> Written:
         return Tensor() if isinstance(node.op, Sizes) else super().spell(node)
 
-    def spell_in_parts(self, node: Node, lack: NoSpelling) -> Written:
-        raise lack
+    def spell_in_parts(self, node: Node) -> Written:
+        raise NoSpelling
 
 
 class Spellings:

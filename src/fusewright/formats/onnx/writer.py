@@ -1,7 +1,7 @@
 """Writes a graph as an ONNX model with its source's interface and metadata."""
 
 from collections.abc import Iterable, MutableSequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +12,7 @@ from fusewright.formats.network import Network
 from fusewright.formats.onnx import files, operators
 from fusewright.formats.onnx.assembly import assemble
 from fusewright.formats.onnx.declared import declaration
-from fusewright.formats.onnx.dialect import MICROSOFT
+from fusewright.formats.onnx.dialect import MICROSOFT, Dialect
 from fusewright.formats.onnx.emitter import Emitter, Tensor
 from fusewright.formats.onnx.functions import Functions
 from fusewright.formats.onnx.scopes import all_nodes
@@ -37,7 +37,11 @@ class Draft:
         graph, proto = network.graph, model.graph
         emitter = Emitter(network.opset, network.dialect)
         inputs = [Tensor(value.name, network.defaults.get(value.name)) for value in graph.inputs]
-        outputs = emitter.graph(graph, inputs)
+        try:
+            outputs = emitter.graph(graph, inputs)
+        except UnsupportedError:
+            _refuse_barred(network)
+            raise
         constants = assemble(proto, emitter.emitted, inputs, dict(zip(graph.output_names, outputs)))
         del model.functions[:]
         model.functions.extend(Functions(network.header.functions).needed_by(proto.node))
@@ -83,6 +87,18 @@ def to_onnx(network: Network) -> onnx.ModelProto:
 def save_onnx(network: Network, path: Path) -> None:
     with staging(path) as staged:
         Draft.of(network).save(staged)
+
+
+def _refuse_barred(network: Network) -> None:
+    """Names at once all the operators that the model would have, were it not for its dialect."""
+    if (free := Dialect(microsoft=network.dialect.microsoft)) == network.dialect:
+        return
+    used = {node.op_type for node in all_nodes(Draft.of(replace(network, dialect=free)).model.graph.node)}
+    if barred := sorted(name for name in used if not network.dialect.permits(name)):
+        raise UnsupportedError(
+            f"the model cannot be written without {', '.join(barred)}; "
+            "name each in --allow, or leave it out of --decompose"
+        ) from None
 
 
 def _declare(

@@ -1,4 +1,4 @@
-"""Finds the program and the weights of a model, given its folder or either file."""
+"""Finds the program and the weights of a model, given its folder, either file or their prefix."""
 
 from pathlib import Path
 
@@ -22,6 +22,8 @@ def model_files(path: Path) -> list[Path] | None:
     """The program, then the weights if there are any. None if `path` is no Paddle model."""
     if path.is_dir():
         return _in_folder(path)
+    if not path.exists() and (programs := [p for s in _PROGRAMS if (p := Path(f"{path}{s}")).is_file()]):
+        path = programs[0]
     suffix = path.suffix.lower()
     if suffix in _CHECKPOINTS:
         raise _checkpoint(path)
@@ -31,6 +33,11 @@ def model_files(path: Path) -> list[Path] | None:
         return None
     # Only the program can tell whether it needs weights.
     return [path, *filter(Path.is_file, [weights_of(path)])]
+
+
+def looks_like_program(data: bytes) -> bool:
+    """A 2.x program starts with a block, and has an operator called "feed"."""
+    return _MAGIC in data[:256] or (data.startswith(b"\x0a") and b"\x04feed" in data)
 
 
 def weights_of(program: Path) -> Path:

@@ -26,5 +26,6 @@ def read(source: Path | ExportedProgram) -> Network:
 def require_extra() -> None:
     if missing := [name for name in ("torch", "onnxscript") if not importlib.util.find_spec(name)]:
         raise UnsupportedError(
-            f"PyTorch models need {' and '.join(missing)}; run pip install {TORCH.requirement}"
+            f"PyTorch models need {' and '.join(missing)}; in a clone of Fusewright, "
+            f"run pip install {TORCH.requirement}"
         )

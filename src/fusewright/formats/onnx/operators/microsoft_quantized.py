@@ -138,7 +138,7 @@ def read_gather_block_quantized(call: Call) -> Value:
         else:
             zero = constant(1 << bits - 1, U8)
     elif table.dtype != I8:
-        raise UnsupportedError(f"on {call[0].dtype}")
+        raise UnsupportedError(f"on {'an input of ' * (table.array is None)}{call[0].dtype}")
     blocks = Blocks(call.axis(table.rank, "quantize_axis", 1), call.param("block_size", 128))
     return take(
         Dequantize(scale.dtype, blocks)(table, scale, zero), call[1], call.axis(table.rank, "gather_axis", 0)
