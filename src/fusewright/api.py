@@ -145,6 +145,7 @@ def optimize(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     channels_last: Collection[str] = (),
+    freeze_weights: bool = False,
     keep: Sequence[str] = (),
     skip: Collection[str] = (),
     add: Sequence[str] = (),
@@ -186,6 +187,7 @@ def optimize(
         outputs=outputs,
         keep=keep,
         channels_last=channels_last,
+        freeze_weights=freeze_weights,
         dump_after={name: Path(path) for name, path in (dump_after or {}).items()},
     )
     checks = Checks(verify, require_verified, samples or (), _checked_shapes(test_shapes))

@@ -63,3 +63,17 @@ def test_optimize_says_when_a_tolerance_cannot_be_met(fusewright, wide_model):
     status, out, _ = fusewright("optimize wide.onnx out.onnx --precision f16 --tolerance 1e-6")
     assert (status, "The model stays in f32: no layer can be f16 within the tolerance." in out) == (0, True)
     assert fusewright("verify wide.onnx out.onnx").status == 0
+
+
+def test_weights_that_are_inputs_are_folded_only_on_request(fusewright):
+    source = model_of("float[N,2] x, float[2,2] w", "t = MatMul(x, w) y = Mul(t, two)", w=noise(2, 2))
+    onnx.save(source, "old.onnx")
+
+    def optimized(options):
+        out, graph = fusewright(f"optimize old.onnx out.onnx {options}").out, onnx.load("out.onnx").graph
+        assert "Verified." in out
+        return [info.name for info in graph.input], len(graph.node), "add --freeze-weights" in out
+
+    assert optimized("") == (["x", "w"], 2, True)
+    assert optimized("--freeze-weights") == (["x"], 1, False)
+    assert json.loads(fusewright("optimize old.onnx out.onnx --json").out)["stored_inputs"] == ["w"]

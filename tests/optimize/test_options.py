@@ -2,6 +2,7 @@
 
 import pickle
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -136,3 +137,16 @@ def test_a_model_pickles_with_its_report(inline_bytes, monkeypatch):
         copy = pickle.loads(pickle.dumps(model))
     assert copy.report == model.report
     assert_agree(source, copy.to_onnx())
+
+
+def test_a_table_of_int4_runs_once_it_is_no_input():
+    body = "y = com.microsoft.GatherBlockQuantized<block_size=16>(table, ids, steps)"
+    table, steps = (np.arange(64).reshape(4, 16) % 15 - 7).astype(ml_dtypes.int4), noise(4, 1)
+    source = model_of("int4[4,16] table, int64[2] ids", body, table=table, steps=steps)
+    source.opset_import.add(domain="com.microsoft", version=1)
+    with pytest.raises(fw.UnsupportedError, match="on an input of int4"):
+        fw.compile(source)
+    engine = fw.compile(fw.optimize(source, verify=False, freeze_weights=True))
+    np.testing.assert_array_equal(
+        engine.run({"ids": [3, 0]})["y"], (table.astype(np.float32) * steps)[[3, 0]]
+    )

@@ -38,6 +38,9 @@ def optimize(
     channels_last: Annotated[
         Names, _repeated("--channels-last", "NAME", "Give this input or output that layout.")
     ] = None,
+    freeze_weights: Annotated[
+        bool, Option("--freeze-weights", help="Make constants of the inputs that have a stored value.")
+    ] = False,
     keep: Annotated[Names, _repeated("--keep", "NAME", "Do not fuse this tensor away.")] = None,
     skip: Annotated[Names, _repeated("--skip", "PASS", "Leave out this pass or rule.")] = None,
     add: Annotated[Names, _repeated("--add", "PASS", "Run this optional pass too.")] = None,
@@ -75,6 +78,7 @@ def optimize(
         inputs=inputs or (),
         outputs=outputs or (),
         channels_last=channels_last or (),
+        freeze_weights=freeze_weights,
         keep=keep or (),
         skip=_listed(skip),
         add=_listed(add),
@@ -115,6 +119,13 @@ def _print_report(report: Report, title: str) -> None:
     print_table(title, ["operator", ">before", ">after"], [*(r for r in rows if r[1] != r[2]), *totals])
     for each in report.left_out:
         print(paragraph(str(each)))
+    if stored := report.stored_inputs:
+        print(
+            paragraph(
+                f"Inputs with a stored value were not folded or fused ({len(stored)}, such as {stored[0]!r}). "
+                "If they are weights that no caller replaces, add --freeze-weights."
+            )
+        )
     if any(layer.precision != "f32" for layer in report.precision.layers):
         print("The rewrites, before any layer was narrowed:")
     print_verdict(report.verdict)

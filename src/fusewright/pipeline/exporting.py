@@ -56,6 +56,7 @@ class Options:
     outputs: Sequence[str] = ()
     keep: Sequence[str] = ()
     channels_last: Collection[str] = ()
+    freeze_weights: bool = False
     dump_after: Mapping[str, Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -102,6 +103,8 @@ class Export:
     def __init__(self, file: OnnxFile, options: Options) -> None:
         self._options = options
         with reading(file.path):
+            if options.freeze_weights:
+                file = interface.with_frozen_weights(file)
             if options.inputs or options.outputs:
                 file = interface.cut_between(file, options.inputs, options.outputs)
             #: The model that the result must agree with.

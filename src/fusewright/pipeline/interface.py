@@ -9,7 +9,7 @@ from fusewright.formats.network import Network
 from fusewright.formats.onnx.declared import declaration
 from fusewright.formats.onnx.reader import read_onnx
 from fusewright.formats.onnx.scopes import defined_names
-from fusewright.formats.onnx.surgery import OnnxFile, add_outputs, cut
+from fusewright.formats.onnx.surgery import OnnxFile, add_outputs, cut, retain_named, stored_inputs
 from fusewright.ir import TensorType, Value
 from fusewright.ir.types import UNKNOWN
 from fusewright.ops.movement import inverse, permute, transpose
@@ -36,6 +36,14 @@ def cut_between(file: OnnxFile, inputs: Sequence[str], outputs: Sequence[str]) -
     file = file.draft()
     ends = {name: types[name] for name in outputs} or {o.name: o.type for o in file.model.graph.output}
     cut(file.model.graph, {name: types[name] for name in inputs}, ends)
+    return file
+
+
+def with_frozen_weights(file: OnnxFile) -> OnnxFile:
+    """Without the inputs that have a stored value, which is then a constant."""
+    if stored := stored_inputs(file.model):
+        file = file.draft()
+        retain_named(inputs := file.model.graph.input, {info.name for info in inputs}.difference(stored))
     return file
 
 

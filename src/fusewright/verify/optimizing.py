@@ -14,7 +14,7 @@ from fusewright.errors import Error
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.external import size_on_disk
 from fusewright.formats.onnx.scopes import all_nodes
-from fusewright.formats.onnx.surgery import OnnxFile
+from fusewright.formats.onnx.surgery import OnnxFile, stored_inputs
 from fusewright.formats.onnx.writer import Draft
 from fusewright.pipeline.exporting import Export, Options
 from fusewright.progress import stage
@@ -69,6 +69,8 @@ class Report:
     verdict: Verdict
     #: What came of asking for less than that.
     precision: PrecisionReport = field(default_factory=PrecisionReport)
+    #: The inputs that have a stored value. Nothing was folded into them, since a caller may give another.
+    stored_inputs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,10 @@ def optimize_file(
             )
     operators, sizes = (count_operators(file.model), result.operators), (size_before, result.size)
     rewrites = dict(Counter(edit.rule for edit in result.edits))
-    return result.network, Report(*operators, *sizes, rewrites, left_out, result.verdict)
+    stored = stored_inputs(export.source.model)
+    return result.network, Report(
+        *operators, *sizes, rewrites, left_out, result.verdict, stored_inputs=stored
+    )
 
 
 def _first_right(attempt: Callable[[Sequence[str], int | None], _Attempt]) -> tuple[_Attempt, list[LeftOut]]:

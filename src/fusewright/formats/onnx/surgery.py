@@ -32,6 +32,13 @@ def name_of(node: onnx.NodeProto) -> str:
     return node.name or next(iter(node.output), "")
 
 
+def stored_inputs(model: onnx.ModelProto) -> list[str]:
+    """Those that a caller may leave out. Before IR version 4 they were no inputs, and only listed as such."""
+    graph = model.graph
+    stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    return [info.name for info in graph.input if info.name in stored and model.ir_version >= 4]
+
+
 def add_outputs(graph: onnx.GraphProto, names: Iterable[str]) -> None:
     present = {output.name for output in graph.output}
     graph.output.extend(onnx.ValueInfoProto(name=n) for n in dict.fromkeys(names) if n not in present)
