@@ -1,6 +1,8 @@
-"""Parsing in place means the same as protobuf's own parsing."""
+"""Parsing and serializing in place mean the same as protobuf's own."""
 
+import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from engines import assert_same, normal
 from passes.cases import model_of
@@ -69,3 +71,27 @@ def test_damage_has_the_same_effect_as_in_protobuf():
     for position in range(whole.index(WEIGHTS["w"].tobytes())):
         data = whole[:position] + random.bytes(1) + whole[position + 1 :]
         assert outcome(parse_in_place, data) == outcome(files.parse, data), position
+
+
+def test_a_saved_file_holds_what_protobuf_would_write(tmp_path):
+    body = """
+        y = If(c) <then_branch = t () => (float[N,301] a) { a = MatMul(x, w) },
+                   else_branch = e () => (float[N,301] b) { b = MatMul(x, w2) }>
+        turned = Transpose(v) y2 = MatMul(x, turned) y3 = DequantizeLinear(nibbles, half) y4 = Identity(words)
+    """
+    nibbles, words = (np.arange(3001) % 7).astype(ml_dtypes.int4), np.array(["a", "bc"] * 100, object)
+    source = model_of(
+        "float[N,300] x, bool c", body, **WEIGHTS, w2=-WEIGHTS["w"], nibbles=nibbles, words=words
+    )
+    model = fw.optimize(source, verify=False)
+    model.save(tmp_path / "model.onnx")
+    assert onnx.load(tmp_path / "model.onnx") == model.to_onnx()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"shapes": {"x": (2, 300)}}, {"keep": ["q"]}, {"outputs": ["q"]}], ids=str
+)
+def test_optimizing_in_place_gives_the_same_model(tmp_path, options):
+    onnx.save(source(), path := tmp_path / "model.onnx")
+    model = fw.optimize(path, output=path, require_verified=True, **options)
+    assert onnx.load(path) == model.to_onnx() == fw.optimize(source(), verify=False, **options).to_onnx()

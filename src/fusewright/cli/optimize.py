@@ -122,7 +122,7 @@ def _print_report(report: Report, title: str) -> None:
     if stored := report.stored_inputs:
         print(
             paragraph(
-                f"Inputs with a stored value were not folded or fused ({len(stored)}, such as {stored[0]!r}). "
+                f"Inputs with a stored value were not folded ({len(stored)}, such as {stored[0]!r}). "
                 "If they are weights that no caller replaces, add --freeze-weights."
             )
         )

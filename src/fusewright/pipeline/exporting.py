@@ -12,7 +12,7 @@ from onnx import helper
 from fusewright.errors import InputError
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.dialect import Dialect
-from fusewright.formats.onnx.reader import read_onnx
+from fusewright.formats.onnx.reader import read_file
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.versions import (
     NEWEST_OPSET,
@@ -110,7 +110,7 @@ class Export:
             #: The model that the result must agree with.
             self.source = interface.with_shapes(file, options.shapes) if options.shapes else file
             #: Its reading, until the first rewriting changes that.
-            self.network = read_onnx(self.source.model, self.source.path)
+            self.network = read_file(self.source)
         self._is_fresh = not options.keep
 
     def rewritten(

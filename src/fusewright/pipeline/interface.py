@@ -7,7 +7,7 @@ from dataclasses import replace
 from fusewright.errors import InputError
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.declared import declaration
-from fusewright.formats.onnx.reader import read_onnx
+from fusewright.formats.onnx.reader import read_file
 from fusewright.formats.onnx.scopes import defined_names
 from fusewright.formats.onnx.surgery import OnnxFile, add_outputs, cut, retain_named, stored_inputs
 from fusewright.ir import TensorType, Value
@@ -24,7 +24,7 @@ def read_exposing(file: OnnxFile, names: Collection[str]) -> Network:
             raise InputError(f"the model's main graph has no tensor {min(unknown)!r}")
         file = file.draft()
         add_outputs(file.model.graph, names)
-    return read_onnx(file.model, file.path)
+    return read_file(file)
 
 
 def cut_between(file: OnnxFile, inputs: Sequence[str], outputs: Sequence[str]) -> OnnxFile:
@@ -49,7 +49,7 @@ def with_frozen_weights(file: OnnxFile) -> OnnxFile:
 
 def with_shapes(file: OnnxFile, shapes: Mapping[str, Sequence[int]]) -> OnnxFile:
     """Declares these shapes, and the sizes that follow from them."""
-    network = read_onnx(file.model, file.path).pinned(shapes)
+    network = read_file(file).pinned(shapes)
     graph, file = network.graph, file.draft()
     types = dict(zip(graph.output_names, (value.type for value in graph.outputs)))
     types |= {value.name: value.type for value in graph.inputs}

@@ -14,7 +14,7 @@ from fusewright.formats.network import Network
 from fusewright.formats.onnx import files
 from fusewright.formats.onnx.external import external_files
 from fusewright.formats.onnx.in_place import parse_in_place
-from fusewright.formats.onnx.reader import read_onnx
+from fusewright.formats.onnx.reader import read_file, read_onnx
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.writer import Draft
 
@@ -37,7 +37,7 @@ def read_source(source: Source) -> Network:
         return Contents(data, source).take_network()
     file = open_source(source)
     with reading(file.path):
-        return read_onnx(file.model, file.path)
+        return read_file(file)
 
 
 def open_source(source: "Source | Network") -> OnnxFile:
@@ -51,7 +51,7 @@ def open_source(source: "Source | Network") -> OnnxFile:
             return OnnxFile(model)
         case Path() as path:
             with reading(path):
-                return OnnxFile(files.parse(_read(path)), path)
+                return OnnxFile(parse_in_place(data := _read(path)), path, own_bytes=data)
         case bytes() | bytearray() | memoryview() as data:
             with reading(None):
                 return OnnxFile(files.parse(bytes(data)))

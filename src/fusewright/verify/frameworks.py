@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fusewright.formats.naming import Original, reading
-from fusewright.formats.onnx.reader import read_onnx
+from fusewright.formats.onnx.reader import read_file
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.ir import Array
 from fusewright.verify.compare import Distance, MismatchError, distance
@@ -24,7 +24,7 @@ FLOOR = Distance(error=1e-4, peak=1e-2)
 def compare_files(first: OnnxFile, second: OnnxFile, samples: Sequence[Sample], shapes: Shapes) -> Verdict:
     with Sandbox() as sandbox:
         with reading(first.path):
-            network = read_onnx(first.model, first.path)
+            network = read_file(first)
         reference = FrameworkReference(sandbox, first, network, samples, shapes)
         reference.consult(first.original, of_rewrites=False)
         verdict = reference.judge(second)

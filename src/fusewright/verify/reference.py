@@ -11,7 +11,7 @@ import numpy as np
 from fusewright.errors import Error, InputError
 from fusewright.formats.network import Network
 from fusewright.formats.onnx.call import Source
-from fusewright.formats.onnx.reader import read_onnx
+from fusewright.formats.onnx.reader import read_file
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.versions import schema_of
 from fusewright.ir import Array, Node
@@ -131,7 +131,7 @@ class Reference:
         self._file = self._harness.fitted(file, with_conditions=True)
         self._load(self._file)
         self._notes += [f"{node.label} was not run: {_why_not(node)}." for node in holes]
-        return read_onnx(self._file.model, file.path)
+        return read_file(self._file)
 
     @stage("Running the source")
     def _collect(self, probes: Probes, samples: Sequence[Sample]) -> None:

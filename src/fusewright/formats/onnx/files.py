@@ -149,16 +149,21 @@ def store_inline(tensor: TensorProto, array: Array) -> None:
     tensor.MergeFrom(numpy_helper.from_array(array))
 
 
-def store_external(tensor: TensorProto, array: Array, file: IO[bytes], location: str) -> None:
+def store_apart(tensor: TensorProto, array: Array) -> bytes | memoryview | None:
+    """Returns the raw data, which `tensor` then lacks. It keeps that of a small array, and text."""
     if array.nbytes < MIN_EXTERNAL_BYTES or array.dtype.hasobject:
         store_inline(tensor, array)
-        return
-    file.write(bytes(-file.tell() % EXTERNAL_ALIGNMENT))
-    offset = file.tell()
-    file.write(numpy_helper.from_array(array).raw_data if _is_packed(array.dtype) else _bytes_of(array))
+        return None
     tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
     tensor.dims.extend(array.shape)
-    point_at(tensor, location, offset, file.tell() - offset)
+    return numpy_helper.from_array(array).raw_data if _is_packed(array.dtype) else _bytes_of(array)
+
+
+def store_external(tensor: TensorProto, array: Array, file: IO[bytes], location: str) -> None:
+    if data := store_apart(tensor, array):
+        file.write(bytes(-file.tell() % EXTERNAL_ALIGNMENT))
+        point_at(tensor, location, file.tell(), len(data))
+        file.write(data)
 
 
 def point_at(tensor: TensorProto, location: str, offset: int, length: int) -> None:

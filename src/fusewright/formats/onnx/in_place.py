@@ -1,7 +1,8 @@
-"""Parses a model and leaves its large weights in the file's bytes. Protobuf would copy each of them twice."""
+"""Parses and serializes a model around its large weights. Protobuf would copy each of them several times."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 import onnx
@@ -16,6 +17,8 @@ MIN_BYTES = 1 << 18
 _BYTES_PER_FIELD = 4096
 _VARINT, _DELIMITED = 0, 2
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+type Piece = bytes | memoryview
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,20 @@ def parse_in_place(data: bytes) -> onnx.ModelProto:
     return model
 
 
+def serialized_around(model: onnx.ModelProto, raw_data: Mapping[str, Piece]) -> list[Piece]:
+    """The pieces of a file, in which these initializers of the main graph have the data that they lack."""
+    outline = deepcopy(model)
+    outline.graph.ClearField("initializer")
+    graph: list[Piece] = [outline.graph.SerializeToString()]
+    for tensor in model.graph.initializer:
+        pieces: list[Piece] = [tensor.SerializeToString()]
+        if tensor.name in raw_data:
+            pieces += _delimited(TensorProto.RAW_DATA_FIELD_NUMBER, [raw_data[tensor.name]])
+        graph += _delimited(GraphProto.INITIALIZER_FIELD_NUMBER, pieces)
+    outline.ClearField("graph")
+    return [outline.SerializeToString(), *_delimited(ModelProto.GRAPH_FIELD_NUMBER, graph)]
+
+
 def _is_plain(tensor: TensorProto, length: int) -> bool:
     is_elsewhere = tensor.data_location == TensorProto.EXTERNAL or tensor.external_data
     if is_elsewhere or tensor.HasField("segment") or tensor.data_type not in _FLOATS:
@@ -65,11 +82,10 @@ def _is_plain(tensor: TensorProto, length: int) -> bool:
 
 def _rewritten(data: bytes, message: slice, number: int, rewrite: Callable[[slice], bytes]) -> bytes:
     """With `rewrite` applied to each message in the field `number`."""
-    parts = []
+    parts: list[Piece] = []
     for field in _fields(data, message):
         if field.number == number and field.payload:
-            payload = rewrite(field.payload)
-            parts += [_encoded(number << 3 | _DELIMITED), _encoded(len(payload)), payload]
+            parts += _delimited(number, [rewrite(field.payload)])
         else:
             parts.append(data[field.whole])
     return b"".join(parts)
@@ -88,6 +104,10 @@ def _fields(data: bytes, message: slice) -> list[_Field]:
         fields.append(_Field(tag >> 3, slice(start, end), payload))
         start = end
     return fields
+
+
+def _delimited(number: int, payload: Sequence[Piece]) -> list[Piece]:
+    return [_encoded(number << 3 | _DELIMITED), _encoded(sum(map(len, payload))), *payload]
 
 
 def _encoded(value: int) -> bytes:

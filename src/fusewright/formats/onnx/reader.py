@@ -13,6 +13,7 @@ from fusewright.formats.onnx.extent import check_nesting
 from fusewright.formats.onnx.graphs import ModelFile
 from fusewright.formats.onnx.header import header_of
 from fusewright.formats.onnx.scopes import all_nodes, check_names
+from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.versions import NEWEST_OPSET, OLDEST_OPSET, opsets_of, signature
 from fusewright.ir import Array, Dim, TensorType, Value, constant
 from fusewright.ir.types import UNKNOWN
@@ -67,6 +68,10 @@ def read_onnx(
     )
     reread = partial(read_onnx, model, path, specialise=True, own_bytes=own_bytes, weights=weights)
     return Network(graph, header_of(model), defaults, reread if is_incomplete else None)
+
+
+def read_file(file: OnnxFile) -> Network:
+    return read_onnx(file.model, file.path, own_bytes=file.own_bytes)
 
 
 def _is_readable(model: onnx.ModelProto, opset: int) -> bool:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping, MutableSequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import onnx
 
 from fusewright.formats.naming import Original
+from fusewright.formats.onnx import files
 from fusewright.formats.onnx.scopes import captured_names
 
 
@@ -22,10 +23,13 @@ class OnnxFile:
     original: Original | None = None
     #: The temporary folder that `path` lies in, which lasts as long as this does.
     home: object = None
+    #: What `model` was parsed from in place, if it was. Its large weights lie there.
+    own_bytes: bytes = field(default=b"", repr=False)
 
     def draft(self) -> Self:
-        """A copy that may be edited."""
-        return replace(self, model=deepcopy(self.model), is_edited=True)
+        """A copy that may be edited, and that holds its weights."""
+        model = files.parse(self.own_bytes) if self.own_bytes else deepcopy(self.model)
+        return replace(self, model=model, is_edited=True, own_bytes=b"")
 
 
 def name_of(node: onnx.NodeProto) -> str:

@@ -15,6 +15,7 @@ from fusewright.formats.onnx.declared import declaration
 from fusewright.formats.onnx.dialect import MICROSOFT, Dialect
 from fusewright.formats.onnx.emitter import Emitter, Tensor
 from fusewright.formats.onnx.functions import Functions
+from fusewright.formats.onnx.in_place import serialized_around
 from fusewright.formats.onnx.scopes import all_nodes
 from fusewright.formats.onnx.versions import opset_imports, opsets_of
 from fusewright.ir import Array, Value, constant
@@ -25,7 +26,7 @@ operators.register()
 
 @dataclass(frozen=True)
 class Draft:
-    """A model whose initializers are still empty. It is completed once, by `inline` or `save`."""
+    """A model whose initializers are still empty. It serves once, for `inline` or `save`."""
 
     model: onnx.ModelProto
     weights: list[tuple[onnx.TensorProto, Array]]
@@ -68,14 +69,21 @@ class Draft:
 
     def save(self, path: Path) -> None:
         """Weights that one file cannot hold go to a second one, named like `path` plus ".data"."""
+        raw_data = {}
         if self.fits_one_file:
-            self.inline()
+            outermost = {tensor.name for tensor in self.model.graph.initializer}
+            for tensor, array in self.weights:
+                if tensor.name not in outermost:
+                    files.store_inline(tensor, array)
+                elif raw := files.store_apart(tensor, array):
+                    raw_data[tensor.name] = raw
         else:
             location = path.name + ".data"
             with path.with_name(location).open("wb") as data:
                 for tensor, array in self.weights:
                     files.store_external(tensor, array, data, location)
-        path.write_bytes(self.model.SerializeToString())
+        with path.open("wb") as file:
+            file.writelines(serialized_around(self.model, raw_data))
 
 
 def to_onnx(network: Network) -> onnx.ModelProto:
