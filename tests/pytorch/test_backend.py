@@ -2,6 +2,9 @@
 
 import copy
 import gc
+import subprocess
+import sys
+import textwrap
 import weakref
 
 import numpy as np
@@ -273,3 +276,21 @@ def test_a_view_that_negates_lazily():
 def test_an_ordinary_model_compiles_without_a_warning(recwarn):
     compiled(small_network())(torch.randn(1, 3, 5, 5))
     assert [str(each.message) for each in recwarn if each.category is not DeprecationWarning] == []
+
+
+def test_a_thread_compiles_after_the_main_one_has_ended():
+    script = """
+        import threading, torch
+        from fusewright.dynamo import backend
+
+        fast = torch.compile(lambda x: x.relu() + 1, backend=backend, dynamic=False)
+        fast(torch.zeros(1))  # PyTorch imports much on first use, which it cannot do that late.
+
+        def serve():
+            threading.main_thread().join()
+            print(fast(torch.tensor([-1.0, 2.0])).tolist())
+
+        threading.Thread(target=serve).start()
+    """
+    result = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)
+    assert result.stdout == "[1.0, 3.0]\n", result.stderr

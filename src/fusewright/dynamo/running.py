@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from fusewright import api
+from fusewright.cpu.background import Background
 from fusewright.dynamo.checking import check
 from fusewright.dynamo.partition import Part
 from fusewright.dynamo.watching import Watch
@@ -52,7 +53,7 @@ class Runner:
         if export := next((each for each in self._exports if each.takes(arguments)), None):
             return self._by_sizes.setdefault(sizes, export).run(arguments)
         # Tracing must not see the caller's dispatch modes and autocasting, which belong to its thread.
-        with ThreadPoolExecutor(1) as thread:
+        with closing(Background(1, "fusewright-export")) as thread:
             export = thread.submit(_Export, self._part, self._dynamic, arguments).result()
         self._exports.append(export)
         results = self._by_sizes.setdefault(sizes, export).run(arguments)
