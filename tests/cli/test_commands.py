@@ -1,11 +1,16 @@
 import json
 import subprocess
 import sys
+import tomllib
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from passes.cases import model_of
 
+import fusewright as fw
 from fusewright.bench import comparison
 from fusewright.pipeline.manual import passes_by_target
 
@@ -77,3 +82,40 @@ def test_passes_lists_every_target_in_order(fusewright):
     assert {target: [each["name"] for each in passes] for target, passes in report.items()} == names
     table = fusewright("passes").out
     assert all(name in table for passes in names.values() for name in passes)
+
+
+def test_run_writes_an_only_output_as_one_array(fusewright):
+    assert fusewright("run model.onnx -i x=x.npy -o out.npy").status == 0
+    assert np.load("out.npy").tolist() == [[4, 6], [0, 0]]
+
+
+def test_run_refuses_one_array_for_several_outputs(fusewright):
+    onnx.save(model_of("float[N,2] x", "y = Relu(x) y2 = Neg(x)"), "two.onnx")
+    status, _, err = fusewright("run two.onnx -i x=x.npy -o out.npy")
+    assert (status, Path("out.npy").exists()) == (1, False)
+    assert "2 outputs. Name an .npz file" in err
+
+
+def test_no_arguments_give_the_help(fusewright):
+    assert fusewright("") == fusewright("--help")
+    assert "Compile neural networks" in fusewright("").out
+
+
+def test_the_version_is_the_projects(fusewright):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert fw.__version__ == project["version"]
+    assert fusewright("--version") == (0, f"fusewright {project['version']}\n", "")
+
+
+def test_the_package_lists_what_it_offers():
+    assert dir(fw) == sorted([*fw.__all__, "__version__"])
+
+
+def test_inspect_names_the_inputs_that_decide_the_steps(fusewright):
+    onnx.save(model_of("float[N,2] x, int64[1] axes", "y = ReduceSum(x, axes)"), "sum.onnx")
+    np.save("axes.npy", [1])
+    out = fusewright("inspect sum.onnx").out
+    assert "depend on 'axes'. Give each with --input" in out
+    assert "Steps:" not in out
+    assert json.loads(fusewright("inspect sum.onnx --json").out)["awaits"] == ["axes"]
+    assert "Steps: 1" in fusewright("inspect sum.onnx -i axes=axes.npy").out

@@ -11,9 +11,8 @@ from onnx import helper
 
 from fusewright.errors import InputError
 from fusewright.formats.network import Network
-from fusewright.formats.onnx import files
 from fusewright.formats.onnx.dialect import Dialect
-from fusewright.formats.onnx.reader import read_onnx
+from fusewright.formats.onnx.reader import read_file
 from fusewright.formats.onnx.surgery import OnnxFile
 from fusewright.formats.onnx.versions import (
     NEWEST_OPSET,
@@ -35,6 +34,7 @@ from fusewright.pipeline.file_targets import (
 )
 from fusewright.pipeline.sources import reading
 from fusewright.rewrite import Pass, Rewriter, Rule
+from fusewright.staging import staging
 
 #: How many bytes of constants all rewrites together may add. The rest of a mebibyte is for the nodes.
 MAX_GROWTH = 900 << 10
@@ -56,6 +56,7 @@ class Options:
     outputs: Sequence[str] = ()
     keep: Sequence[str] = ()
     channels_last: Collection[str] = ()
+    freeze_weights: bool = False
     dump_after: Mapping[str, Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -102,12 +103,14 @@ class Export:
     def __init__(self, file: OnnxFile, options: Options) -> None:
         self._options = options
         with reading(file.path):
+            if options.freeze_weights:
+                file = interface.with_frozen_weights(file)
             if options.inputs or options.outputs:
                 file = interface.cut_between(file, options.inputs, options.outputs)
             #: The model that the result must agree with.
             self.source = interface.with_shapes(file, options.shapes) if options.shapes else file
             #: Its reading, until the first rewriting changes that.
-            self.network = read_onnx(self.source.model, self.source.path)
+            self.network = read_file(self.source)
         self._is_fresh = not options.keep
 
     def rewritten(
@@ -150,5 +153,5 @@ def _in_opset(header: onnx.ModelProto, opset: int | None) -> onnx.ModelProto:
 
 
 def _dump(graph: Graph, path: Path) -> None:
-    with files.staging(path) as staged:
+    with staging(path) as staged:
         staged.write_text((to_dot if path.suffix == ".dot" else to_text)(graph) + "\n", "utf-8")

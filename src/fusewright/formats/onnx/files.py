@@ -3,13 +3,10 @@
 import math
 import mmap
 import os
-import shutil
 import sys
-import tempfile
-import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,9 +15,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from fusewright.errors import InputError, ModelError
+from fusewright.errors import ModelError
 from fusewright.formats.damage import Corrupt
 from fusewright.formats.naming import STAND_IN_BYTES, refuse_stand_in
+from fusewright.formats.paddle.files import looks_like_program
 from fusewright.ir import Array, DType
 
 #: Protobuf cannot hold 2 GiB, so a model beyond this keeps its weights in a second file.
@@ -43,6 +41,8 @@ def parse(data: bytes) -> onnx.ModelProto:
     refuse_stand_in(data)
     if data[4:8] == b"TFL3":
         raise ModelError("it is a TFLite model; give the path of a file whose name ends in .tflite")
+    if looks_like_program(data):
+        raise ModelError("it is a Paddle program; give the path of its .json or .pdmodel file, or its folder")
     raise ModelError("it is not an ONNX model, or it is cut short or corrupt; export or download it again")
 
 
@@ -145,53 +145,25 @@ def _is_packed(dtype: DType) -> bool:
     return dtype.name.removeprefix("u").startswith(("int2", "int4", "float4", "float6"))
 
 
-_DRAFTS = ".fusewright-draft-"
-
-
-@contextmanager
-def staging(path: Path) -> Iterator[Path]:
-    """A draft that takes the place of `path` once the block succeeds, so that a failure loses nothing.
-
-    Files that are written beside the draft go along, ahead of it.
-    """
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"cannot write {path}: it is not a regular file")
-        _remove_abandoned_drafts(path.parent)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFTS) as folder:
-            draft = Path(folder, path.name)
-            yield draft
-            parts = sorted(Path(folder).iterdir(), key=draft.__eq__)
-            if len(parts) > 1:  # A kill between the renames would leave the old model with the new weights.
-                path.unlink(missing_ok=True)
-            for finished in parts:
-                finished.replace(path.with_name(finished.name))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _remove_abandoned_drafts(home: Path) -> None:
-    """Those of killed processes. No work takes so long that its draft lies untouched for a day."""
-    for folder in home.glob(f"{_DRAFTS}*"):
-        with suppress(OSError):
-            if time.time() - max(path.lstat().st_mtime for path in (folder, *folder.iterdir())) > 24 * 3600:
-                shutil.rmtree(folder)
-
-
 def store_inline(tensor: TensorProto, array: Array) -> None:
     tensor.MergeFrom(numpy_helper.from_array(array))
 
 
-def store_external(tensor: TensorProto, array: Array, file: IO[bytes], location: str) -> None:
+def store_apart(tensor: TensorProto, array: Array) -> bytes | memoryview | None:
+    """Returns the raw data, which `tensor` then lacks. It keeps that of a small array, and text."""
     if array.nbytes < MIN_EXTERNAL_BYTES or array.dtype.hasobject:
         store_inline(tensor, array)
-        return
-    file.write(bytes(-file.tell() % EXTERNAL_ALIGNMENT))
-    offset = file.tell()
-    file.write(numpy_helper.from_array(array).raw_data if _is_packed(array.dtype) else _bytes_of(array))
+        return None
     tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
     tensor.dims.extend(array.shape)
-    point_at(tensor, location, offset, file.tell() - offset)
+    return numpy_helper.from_array(array).raw_data if _is_packed(array.dtype) else _bytes_of(array)
+
+
+def store_external(tensor: TensorProto, array: Array, file: IO[bytes], location: str) -> None:
+    if data := store_apart(tensor, array):
+        file.write(bytes(-file.tell() % EXTERNAL_ALIGNMENT))
+        point_at(tensor, location, file.tell(), len(data))
+        file.write(data)
 
 
 def point_at(tensor: TensorProto, location: str, offset: int, length: int) -> None:

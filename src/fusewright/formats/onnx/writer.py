@@ -1,7 +1,7 @@
 """Writes a graph as an ONNX model with its source's interface and metadata."""
 
 from collections.abc import Iterable, MutableSequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,19 +12,21 @@ from fusewright.formats.network import Network
 from fusewright.formats.onnx import files, operators
 from fusewright.formats.onnx.assembly import assemble
 from fusewright.formats.onnx.declared import declaration
-from fusewright.formats.onnx.dialect import MICROSOFT
+from fusewright.formats.onnx.dialect import MICROSOFT, Dialect
 from fusewright.formats.onnx.emitter import Emitter, Tensor
 from fusewright.formats.onnx.functions import Functions
+from fusewright.formats.onnx.in_place import serialized_around
 from fusewright.formats.onnx.scopes import all_nodes
 from fusewright.formats.onnx.versions import opset_imports, opsets_of
 from fusewright.ir import Array, Value, constant
+from fusewright.staging import staging
 
 operators.register()
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A model whose initializers are still empty. It is completed once, by `inline` or `save`."""
+    """A model whose initializers are still empty. It serves once, for `inline` or `save`."""
 
     model: onnx.ModelProto
     weights: list[tuple[onnx.TensorProto, Array]]
@@ -36,7 +38,11 @@ class Draft:
         graph, proto = network.graph, model.graph
         emitter = Emitter(network.opset, network.dialect)
         inputs = [Tensor(value.name, network.defaults.get(value.name)) for value in graph.inputs]
-        outputs = emitter.graph(graph, inputs)
+        try:
+            outputs = emitter.graph(graph, inputs)
+        except UnsupportedError:
+            _refuse_barred(network)
+            raise
         constants = assemble(proto, emitter.emitted, inputs, dict(zip(graph.output_names, outputs)))
         del model.functions[:]
         model.functions.extend(Functions(network.header.functions).needed_by(proto.node))
@@ -63,14 +69,21 @@ class Draft:
 
     def save(self, path: Path) -> None:
         """Weights that one file cannot hold go to a second one, named like `path` plus ".data"."""
+        raw_data = {}
         if self.fits_one_file:
-            self.inline()
+            outermost = {tensor.name for tensor in self.model.graph.initializer}
+            for tensor, array in self.weights:
+                if tensor.name not in outermost:
+                    files.store_inline(tensor, array)
+                elif raw := files.store_apart(tensor, array):
+                    raw_data[tensor.name] = raw
         else:
             location = path.name + ".data"
             with path.with_name(location).open("wb") as data:
                 for tensor, array in self.weights:
                     files.store_external(tensor, array, data, location)
-        path.write_bytes(self.model.SerializeToString())
+        with path.open("wb") as file:
+            file.writelines(serialized_around(self.model, raw_data))
 
 
 def to_onnx(network: Network) -> onnx.ModelProto:
@@ -80,8 +93,20 @@ def to_onnx(network: Network) -> onnx.ModelProto:
 
 
 def save_onnx(network: Network, path: Path) -> None:
-    with files.staging(path) as staged:
+    with staging(path) as staged:
         Draft.of(network).save(staged)
+
+
+def _refuse_barred(network: Network) -> None:
+    """Names at once all the operators that the model would have, were it not for its dialect."""
+    if (free := Dialect(microsoft=network.dialect.microsoft)) == network.dialect:
+        return
+    used = {node.op_type for node in all_nodes(Draft.of(replace(network, dialect=free)).model.graph.node)}
+    if barred := sorted(name for name in used if not network.dialect.permits(name)):
+        raise UnsupportedError(
+            f"the model cannot be written without {', '.join(barred)}; "
+            "name each in --allow, or leave it out of --decompose"
+        ) from None
 
 
 def _declare(
