@@ -9,21 +9,23 @@ import statistics
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from threading import Barrier, Lock
-from typing import Annotated
+from threading import Barrier
+from typing import Annotated, Any
 
 import torch
 import typer
+from torch._inductor.runtime.benchmarking import benchmarker
 
 from benchmarks import gpu_engines
 from benchmarks.gpu_models import MODELS, build
 from fusewright.cli import options
 from fusewright.cli.display import print_json, print_table
+from fusewright.cuda.device import Gpu
 from fusewright.errors import Error
 from fusewright.pipeline.cuda import current_device
 from fusewright.verify.compare import output_error
@@ -67,7 +69,7 @@ def main(
     context = multiprocessing.get_context("spawn")
     for wave in (cases[first : first + jobs] for first in range(0, len(cases), jobs)):
         with context.Manager() as manager, ProcessPoolExecutor(len(wave), context) as pool:
-            measuring = partial(measure, engines, rounds, manager.Barrier(len(wave)), manager.Lock())
+            measuring = partial(measure, engines, rounds, manager.Barrier(len(wave)), manager.RLock())
             results |= zip(wave, pool.map(measuring, wave))
     means = {
         batch: {
@@ -102,15 +104,17 @@ def main(
 
 @torch.no_grad()
 def measure(
-    engines: list[str], rounds: int, ready: Barrier, alone: Lock, case: tuple[str, int]
+    engines: list[str], rounds: int, ready: Barrier, alone: AbstractContextManager[Any], case: tuple[str, int]
 ) -> dict[str, Result]:
     device = current_device()
+    # Cases compile side by side, but neither compiler times a kernel while another case times one.
+    Gpu.seconds = _holding(alone, Gpu.seconds)
+    benchmarker.benchmark_gpu = _holding(alone, benchmarker.benchmark_gpu)
     with ExitStack() as cleanup:
         try:
             if device.place.type == "cuda":  # ONNX Runtime cannot be given the default stream.
                 cleanup.enter_context(torch.cuda.stream(torch.cuda.Stream()))
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-            # Winners that were timed beside other cases must not outlive this run.
             os.environ["FUSEWRIGHT_CACHE_DIR"] = str(folder / "cache")
             subject = gpu_engines.Subject.of(*build(*case), folder, device.place)
             calls = {name: gpu_engines.ENGINES[name](subject) for name in engines}
@@ -130,6 +134,14 @@ def measure(
                 for _ in range(rounds)
             ]
     return {name: Result(statistics.median(each[name] for each in times), errors[name]) for name in engines}
+
+
+def _holding(lock: AbstractContextManager[Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    def locked(*arguments: Any, **keywords: Any) -> Any:
+        with lock:
+            return function(*arguments, **keywords)
+
+    return locked
 
 
 def _repeated(call: Callable[[], torch.Tensor], count: int = 4) -> torch.Tensor:

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
+from functools import cache
 
 import numpy as np
 import numpy.typing as npt
 
 from fusewright.cpu.background import Background
+from fusewright.cpu.equal_constants import EqualConstants
 from fusewright.cpu.kernels.kernel import CACHE_LINE
 from fusewright.ir import dims
 from fusewright.lowering.memory import Buffer
@@ -28,6 +30,7 @@ class Image:
         self.failures: dict[Failure, int] = {}
         self._offsets: dict[Buffer, int] = {}
         self._weight_bytes = 0
+        self._first_equal = cache(EqualConstants().first)
 
     def add_words(self, values: Iterable[int]) -> int:
         """Returns the position of the first."""
@@ -41,7 +44,7 @@ class Image:
 
     def point_at(self, word: int, constant: Buffer, offset: int = 0) -> None:
         """Weights lie in the order of first use, so that prefetching past the end of one fetches the next."""
-        if constant not in self._offsets:
+        if (constant := self._first_equal(constant)) not in self._offsets:
             self._offsets[constant] = self._weight_bytes
             self._weight_bytes += dims.ceildiv(max(_bytes_in(constant), 1), CACHE_LINE) * CACHE_LINE
         self.words[word] = self._offsets[constant] + offset * constant.dtype.itemsize

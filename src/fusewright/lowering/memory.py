@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -22,6 +22,8 @@ class Buffer:
     data: Array | None = None
     #: In place of `data`, writes a constant's elements where they will stay, which spares a copy.
     fill: Callable[[Array], None] | None = None
+    #: What `fill` depends on, if that is known: an array, and anything else.
+    recipe: tuple[Array, Hashable] | None = None
 
     @property
     def is_constant(self) -> bool:

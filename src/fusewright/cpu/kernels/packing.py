@@ -30,7 +30,8 @@ def pack_panels(weights: Array, vectors: Vectors, per_panel: int, leading: int =
         if whole < panels:
             by_column[..., whole, :] = weights[..., last_columns]
 
-    return View.of(Buffer(weights.dtype, math.prod(shape), fill=fill), shape)
+    recipe = weights, (vectors.width, per_panel, leading)
+    return View.of(Buffer(weights.dtype, math.prod(shape), fill=fill, recipe=recipe), shape)
 
 
 def in_words(numbers: Array, count: int) -> Array:
