@@ -63,7 +63,7 @@ def inspect(
             draft.write_text(page_of(path.name, model, engine, work.inputs_for(engine)), encoding="utf-8")
         elif names_inputs:
             work.inputs_for(engine)  # Running them may decide which steps there are.
-    awaited = [] if engine.steps or html or names_inputs else sorted(engine._blueprint.decisive)
+    awaited = [] if engine.steps or html or names_inputs else sorted(engine.decisive)
     if as_json:
         print_json(_report(model, engine) | {"awaits": awaited})
     elif html:

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import numpy.typing as npt
 
-from fusewright.cpu.background import Background
+from fusewright.background import Background
 from fusewright.cpu.equal_constants import EqualConstants
 from fusewright.cpu.kernels.kernel import CACHE_LINE
 from fusewright.ir import dims

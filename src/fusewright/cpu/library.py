@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Self
 
-from fusewright.cpu.background import Background
+from fusewright.background import Background
 from fusewright.cpu.kernels.attention import attention
 from fusewright.cpu.kernels.contraction import contraction
 from fusewright.cpu.kernels.costs import choose_winograd

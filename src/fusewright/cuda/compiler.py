@@ -3,7 +3,7 @@
 import hashlib
 import linecache
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import cache
 from typing import Any
 
@@ -12,6 +12,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from fusewright.background import Background
 from fusewright.cuda.kernels.source import Source
 from fusewright.runtime.machine import available_processors
 
@@ -49,5 +50,6 @@ def compile_kernels(sources: Iterable[Source], capability: int) -> dict[Source, 
     distinct = list(dict.fromkeys(sources))
     for source in distinct:  # Python's parser is better left to one thread.
         function_of(source).cache_key  # noqa: B018
-    with ThreadPoolExecutor(available_processors()) as threads:
-        return dict(zip(distinct, threads.map(lambda source: compile_kernel(source, capability), distinct)))
+    with closing(Background(min(available_processors(), len(distinct)), "fusewright-triton")) as threads:
+        compiled = {source: threads.submit(compile_kernel, source, capability) for source in distinct}
+        return {source: future.result() for source, future in compiled.items()}

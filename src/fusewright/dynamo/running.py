@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from fusewright import api
-from fusewright.cpu.background import Background
+from fusewright.background import Background
 from fusewright.dynamo.checking import check
 from fusewright.dynamo.partition import Part
 from fusewright.dynamo.watching import Watch

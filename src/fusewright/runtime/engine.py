@@ -97,6 +97,11 @@ class Engine:
         return tuple(program.steps) if (program := self._program) else ()
 
     @property
+    def decisive(self) -> frozenset[str]:
+        """The inputs whose rank, shape or value decides the structure."""
+        return frozenset(self._blueprint.decisive)
+
+    @property
     def rewrites(self) -> Mapping[str, int]:
         """How often each rule fired."""
         return program.rewrites if (program := self._program) else {}
