@@ -30,7 +30,7 @@ class Rates:
     bandwidths: Mapping[int, float]
 
     def arithmetic_seconds(self, entry: StepProfile) -> float:
-        return entry.flops / self.peaks[_multiplied(entry)]
+        return entry.flops / entry.step.saving / self.peaks[_multiplied(entry)]
 
     def traffic_seconds(self, entry: StepProfile) -> float:
         reached = (size for size in self.bandwidths if size <= entry.bytes)

@@ -46,7 +46,7 @@ def compile_graph(
                 steps.append(describe(step, "host", ""))
             else:
                 name, launch = library.add(step)
-                steps.append(describe(step, launch.kind, name))
+                steps.append(replace(describe(step, launch.kind, name), saving=launch.saving))
         library.flush()
         entry = Entry(schedule, library.launches, slots_of(schedule, options.estimate), isa, stand_in)
         image, weights = entry.image, entry.image.weights()

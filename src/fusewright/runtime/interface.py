@@ -36,6 +36,8 @@ class Step:
     #: For a convolution or a matrix product: its name, and the type that it multiplies.
     layer: str = ""
     precision: str = ""
+    #: How many times fewer multiplications the kernel does than a direct one.
+    saving: float = 1.0
     #: On the CPU: the numbers of the earlier steps that it reads, and the model's inputs and outputs there.
     sources: tuple[int, ...] = ()
     inputs: tuple[str, ...] = ()

@@ -65,6 +65,7 @@ class Launch:
     #: For profiles: the arithmetic, and the least memory traffic.
     flops: Dim = 0
     bytes: Dim = 0
+    saving: float = 1.0
 
 
 class Kernel(Function):

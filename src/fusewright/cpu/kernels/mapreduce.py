@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from fusewright.cpu.kernels import scalars
 from fusewright.cpu.kernels.kernel import Kernel, Launch, Options, Vectors, strips
-from fusewright.cpu.kernels.terms import Point, Terms
+from fusewright.cpu.kernels.terms import Point, Terms, cost_of
 from fusewright.cpu.lang import minimum, select
 from fusewright.cpu.lang.memory import register_type
 from fusewright.ir import Dim, dims
@@ -47,7 +47,12 @@ class _MapReduce:
         self.terms.report_faults()
         points = dims.product(self.region.domain)
         cycles = dims.ceildiv(points, self.width) * (self.terms.cost // 2 + 2 + len(self.totals))
-        return self.k.launch("map-reduce", units, cycles, points * (self.terms.cost - 1))
+        return self.k.launch("map-reduce", units, cycles, self._operations())
+
+    def _operations(self) -> Dim:
+        """What follows the totals is done once for each result."""
+        summed, results = cost_of(walk(self.region.totals)), self.region.output.reach
+        return dims.product(self.region.domain) * summed + results * (cost_of(self.region.terms) - summed)
 
     def _cost_along(self, axis: Axis) -> float:
         """The instructions for each element, were the lanes to run along `axis`."""

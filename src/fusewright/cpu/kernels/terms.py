@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -90,11 +90,7 @@ class Terms:
     @property
     def cost(self) -> int:
         """Roughly the instructions for one vector of the output."""
-        costs = (
-            scalars.COSTS.get(t.op, 1) if isinstance(t, Apply) else isinstance(t, Load)
-            for t in self._region.terms
-        )
-        return 1 + sum(costs)
+        return 1 + cost_of(self._region.terms)
 
     def store(self, *points: Point) -> None:
         """Computes the region's result at each point, and writes it."""
@@ -195,3 +191,7 @@ class Terms:
         wrong = ~valid & point.lanes.mask(self._k) if valid.lanes > 1 else ~valid
         self._faults[term].value |= wrong.any()
         return select(valid, position, 0)
+
+
+def cost_of(terms: Iterable[Term]) -> int:
+    return sum(scalars.COSTS.get(t.op, 1) if isinstance(t, Apply) else isinstance(t, Load) for t in terms)

@@ -14,6 +14,7 @@ that are doubled along each direction to stay whole, and so their sums are exact
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -124,7 +125,8 @@ class _Winograd:
         self.terms.report_faults()
         products = self.patch_count * self.points * self.steps * self.columns.count
         cycles = dims.floordiv(products, FMA_RATE) * 2
-        return k.launch("winograd", blocks * self.groups, cycles, self.region.flops)
+        saving = prod(dims.as_number(d.taps.count) / d.products_per_output for d in self.directions)
+        return replace(k.launch("winograd", blocks * self.groups, cycles, self.region.flops), saving=saving)
 
     def _patches(self, first: Int, last: Int) -> Iterator[tuple[Any, Any, list[Any]]]:
         """Each patch's place in the block, its image, and its first position along each direction."""
