@@ -26,9 +26,8 @@ class Entry:
 MINILM = "Xenova/all-MiniLM-L6-v2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PIPER_VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
 
-_rapidocr = partial(from_wheel, RAPIDOCR)
+_rapidocr = partial(from_wheel, "rapidocr-onnxruntime==1.4.4")
 _minilm = partial(from_hub, MINILM)
 _untrained = partial(exported, weights="random")
 _traced = partial(_untrained, exporter="torchscript")

@@ -26,20 +26,20 @@ from benchmarks import catalog, samples, sources
 from fusewright.verify.compare import MismatchError, output_error
 
 ROOT = Path(__file__).parents[1]
-REQUIREMENTS = [*sources.OPTIMUM_REQUIREMENTS, catalog.RAPIDOCR, "piper-tts==1.8.0", "torchaudio"]
+REQUIREMENTS = [*sources.OPTIMUM_REQUIREMENTS, "rapidocr==3.10.1", "piper-tts==1.9.4", "torchaudio"]
 SENTENCES = ["The quick brown fox jumps over the lazy dog.", "A compiler makes this network run faster."]
 
 Results = dict[str, Any]
 
 
 def read_text() -> Results:
-    from rapidocr_onnxruntime import RapidOCR
+    from rapidocr import RapidOCR
 
     ocr, results = RapidOCR(), {}
     page = ((samples.text(1, 288, 900)["x"][0, 0] + 1) * 127.5).astype(np.uint8)
     for name, image in {"upright": page, "upside down": np.flip(page[:150, :500]).copy()}.items():
-        boxes, texts, scores = zip(*ocr(image)[0])
-        results |= {f"{name} boxes": boxes, f"{name} text": texts, f"{name} scores": scores}
+        read = ocr(image)
+        results |= {f"{name} boxes": read.boxes, f"{name} text": read.txts, f"{name} scores": read.scores}
     return results
 
 

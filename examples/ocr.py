@@ -1,6 +1,6 @@
 """Reads the text in images with unmodified RapidOCR, whose three networks run in Fusewright.
 
-pip install rapidocr-onnxruntime==1.4.4
+pip install rapidocr
 python examples/ocr.py page.png
 """
 
@@ -18,13 +18,13 @@ def main() -> None:
 
     with fw.patch_onnxruntime():
         # Imported under the patch, which also turns ONNX Runtime's telemetry off.
-        from rapidocr_onnxruntime import RapidOCR
+        from rapidocr import RapidOCR
 
         ocr = RapidOCR()  # Its sessions keep their engines after the block.
 
     for image in images:
-        lines, _ = ocr(image)
-        for _box, text, confidence in lines or []:
+        page = ocr(image)
+        for text, confidence in zip(page.txts or (), page.scores or ()):
             print(f"{confidence:.2f}  {text}")
 
 

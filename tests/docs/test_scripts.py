@@ -110,10 +110,12 @@ def test_ocr(example):
 
         def __call__(self, image):
             (confidence,) = self.session.run(None, {"x": np.zeros(1, np.float32)})
-            return None if image == "blank.png" else [(None, image, confidence.item())], None
+            if image == "blank.png":
+                return SimpleNamespace(txts=None, scores=None)
+            return SimpleNamespace(txts=(image,), scores=(confidence.item(),))
 
     model = model_of("float[1] x", "y = Sigmoid(x)")
-    out = example("ocr.py blank.png page.png", model, rapidocr_onnxruntime={"RapidOCR": RapidOCR})
+    out = example("ocr.py blank.png page.png", model, rapidocr={"RapidOCR": RapidOCR})
     assert out == "0.50  page.png\n"
 
 
