@@ -223,3 +223,9 @@ def test_a_function_takes_one_number_of_operands(tmp_path, kind):
             networks.append(fw.load(saved_as(one_node(kind, count, code), tmp_path))._network)
     (network,) = networks
     assert run(network, {"x": np.ones((2, 2), dtype)})["y"].shape == (2, 2)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("Mean", "axis"), ("MaxPoolV2", "window")])
+def test_a_parameter_is_made_of_integers(tmp_path, kind, name):
+    with pytest.raises(fw.ModelError, match=f"integers as its {name}"):
+        fw.load(saved_as(one_node(kind, 3 if name == "window" else 2), tmp_path))

@@ -57,12 +57,12 @@ def _phases_first(count: int, rank: int) -> tuple[int, ...]:
 
 @means("SpaceToBatchND")
 def space_to_batch(call: Call) -> Value:
-    return SpaceToBatch(tuple(call.numbers(1, "blocks")), *call.pairs(2))(call[0])
+    return SpaceToBatch(tuple(call.integers(1, "blocks")), *call.pairs(2))(call[0])
 
 
 @means("BatchToSpaceND")
 def batch_to_space(call: Call) -> Value:
-    x, blocks, crops = call[0], tuple(call.numbers(1, "blocks")), call.pairs(2)
+    x, blocks, crops = call[0], tuple(call.integers(1, "blocks")), call.pairs(2)
     if dilated := _dilated_conv(x, blocks, *crops):
         return dilated
     count = len(blocks)

@@ -9,6 +9,7 @@ from fusewright.formats.building import Step
 from fusewright.formats.onnx.call import Results
 from fusewright.ir import Dim, Value
 from fusewright.ir.node import as_sequence
+from fusewright.ir.types import is_integer
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,13 @@ class Call:
         amounts = self.sizes(position)
         return tuple(amounts[::2]), tuple(amounts[1::2])
 
-    def numbers(self, position: int, name: str) -> list[Any]:
+    def integers(self, position: int, name: str) -> list[int]:
         """The elements of an operand that must be a constant."""
+        self.step.require.that(is_integer(self[position].dtype), f"integers as its {name}")
         return list(self.step.known(self[position], name).ravel().tolist())
 
     def axes(self, position: int, rank: int) -> list[int]:
-        return [self.step.normalized(axis, rank) for axis in self.numbers(position, "axis")]
+        return [self.step.normalized(axis, rank) for axis in self.integers(position, "axis")]
 
     def axis(self, position: int, rank: int) -> int:
         (axis,) = self.axes(position, rank)

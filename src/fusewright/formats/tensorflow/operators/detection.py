@@ -28,7 +28,7 @@ def _kept(
 @means("NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5")
 def suppress(call: Call) -> list[Value]:
     boxes, scores, limit, overlap = call.operands[:4]
-    if call.optional(5) and any(call.numbers(5, "sigma")):
+    if call.optional(5) and any(call.step.known(call[5], "sigma").ravel()):
         raise UnsupportedError("with soft suppression")
     kept = pick(
         _kept(call, unsqueeze(boxes, 0), unsqueeze(scores, 0, 1), limit, overlap, call.optional(4)), 1, 2

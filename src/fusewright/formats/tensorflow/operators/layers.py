@@ -119,7 +119,7 @@ def pool(call: Call) -> Value:
 @means("MaxPoolV2")
 def pool_by_operands(call: Call) -> Value:
     return call.as_kind(
-        "MaxPool", call[0], ksize=call.numbers(1, "window"), strides=call.numbers(2, "strides")
+        "MaxPool", call[0], ksize=call.integers(1, "window"), strides=call.integers(2, "strides")
     )
 
 

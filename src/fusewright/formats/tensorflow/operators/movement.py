@@ -140,7 +140,7 @@ def slice_by_size(call: Call) -> Value:
 @means("StridedSlice")
 def strided_slice(call: Call) -> Value:
     """Python's indexing. Bit `n` of each mask is about the `n`th index."""
-    x, indices = call[0], list(zip(call.sizes(1), call.sizes(2), call.numbers(3, "strides"), strict=True))
+    x, indices = call[0], list(zip(call.sizes(1), call.sizes(2), call.integers(3, "strides"), strict=True))
 
     def is_set(mask: str, position: int) -> bool:
         return bool(call.get(f"{mask}_mask", 0) >> position & 1)
