@@ -42,20 +42,20 @@ def main(
 
 
 def compiled(program: CudaProgram, inputs: Mapping[str, Any], capability: int) -> dict[Source, Any]:
-    _, shared_bytes = GPUS[capability]
-    kernels = compile_kernels(sources(program, inputs, capability), capability)
+    processors, shared_bytes = GPUS[capability]
+    kernels = compile_kernels(sources(program, inputs, processors), capability)
     if crowded := [source for source, kernel in kernels.items() if kernel.metadata.shared > shared_bytes]:
         raise RuntimeError(f"this needs more shared memory than sm_{capability} has:\n{crowded[0].text}")
     return kernels
 
 
-def sources(program: CudaProgram, inputs: Mapping[str, Any], capability: int) -> Iterator[Source]:
+def sources(program: CudaProgram, inputs: Mapping[str, Any], processors: int) -> Iterator[Source]:
     """Of every step, in whichever branch. A size that only a run can tell is taken to be typical."""
     sizes = defaultdict(lambda: TYPICAL_SIZE)
     for name, place in program.schedule.inputs.items():
         for dim, size in zip(place.shape, inputs[name].shape):
             sizes.update(dict.fromkeys(dims.symbols_of(dim), size))
-    planner = Planner(program, GPUS[capability][0], capability)
+    planner = Planner(program, processors)
     for step in program.symbols:
         yield from (launch.source for launch in planner.task(step, sizes, wide=False).launches())
 

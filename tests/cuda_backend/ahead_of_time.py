@@ -58,8 +58,7 @@ def main():
             ).items():
                 assert kernel.asm["cubin"]
                 instructions = re.findall(
-                    r"(?:wgmma\.mma_async|mma\.sync|cp\.async|griddepcontrol|ld\.global)[.\w]*",
-                    kernel.asm["ptx"],
+                    r"(?:wgmma\.mma_async|mma\.sync|cp\.async|ld\.global)[.\w]*", kernel.asm["ptx"]
                 )
                 found[f"{name} {precision} sm_{capability} {source.name}"].update(instructions)
     print(json.dumps({key: " ".join(instructions) for key, instructions in found.items()}))

@@ -25,9 +25,6 @@ def test_every_kind_of_kernel_compiles_ahead_of_time(tmp_path):
     }
     assert "wgmma" in assembly["cnn f16 sm_90 contraction"]
     assert "cp.async" in assembly["cnn f16 sm_90 contraction"]
-    assert "cp.async.bulk.prefetch" in assembly["cnn f16 sm_90 contraction"]
-    for key, instructions in assembly.items():
-        assert ("griddepcontrol.wait" in instructions) == ("sm_90" in key)
     assert "ld.global.v4" in assembly["cnn f16 sm_90 window"]
     assert "f32.bf16.bf16" in assembly["transformer bf16 sm_90 attention"]
     assert "f32.f16.f16" in assembly["transformer f16 sm_80 contraction"]

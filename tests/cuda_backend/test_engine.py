@@ -208,21 +208,6 @@ def test_work_goes_on_the_callers_stream():
     assert [float(total) for total in results] == [-value << 20 for value in range(6)]
 
 
-@needs_gpu
-def test_a_bad_index_is_reported_though_the_gpu_is_far_behind():
-    model = model_of(
-        "int64[2] i", "g = Gather(table, i) y = CumSum(g, axis)", table=normal(4), axis=np.int64(0)
-    )
-    engine = fw.compile(model, device="cuda")
-    good, bad = (torch.tensor(indices, device=PLACE) for indices in ([3, 0], [0, 4]))
-    for _ in range(4):
-        torch.cuda._sleep(10**7)
-        np.testing.assert_allclose(engine.run({"i": good})["y"].cpu(), normal(4)[[3, 0]].cumsum())
-        torch.cuda._sleep(10**7)
-        with pytest.raises(fw.InputError, match="out of range"):
-            engine.run({"i": bad})
-
-
 def test_a_streams_state_stays_on_the_device():
     stream, oracle = (
         fw.compile(DECODER, device="cuda").stream({"ycache": "past"}),

@@ -54,7 +54,7 @@ def _product(region: Region, core: Contraction, tiling: Tiling, setting: Setting
         for n in range(tiling.parts)
     ]
     return [
-        allocation(stack.buffer, region, setting),
+        allocation(stack.buffer, setting),
         partial_sums(core, tiling, stack.transposed((*range(1, rank + 1), 0)), setting),
         epilogue(region, parts, setting),
     ]

@@ -40,7 +40,6 @@ def compile_kernel(source: Source, capability: int) -> Any:
     pointers = {(n,): _ALIGNED for n, (_, kind) in enumerate(source.signature) if kind.startswith("*")}
     # Left to itself, the compiler would fuse a product into some of its uses and not into others.
     options = {"num_warps": source.warps, "num_stages": source.stages, "enable_fp_fusion": False}
-    options["launch_pdl"] = source.overlaps
     program = ASTSource(function_of(source), dict(source.signature), attrs=pointers)
     return triton.compile(program, target=GPUTarget("cuda", capability, WARP), options=options)
 

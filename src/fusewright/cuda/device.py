@@ -35,8 +35,6 @@ class Device(ABC):
 
     place: torch.device
     isa: str
-    #: 90 for sm_90.
-    capability: int
     #: Everything that timings depend on.
     model: str
     #: How many programs run side by side.
@@ -65,18 +63,6 @@ class Device(ABC):
     @abstractmethod
     def capture(self, work: Work) -> Work:
         """Records work that this thread has just done. Only the result does it, always on the same memory."""
-
-    @abstractmethod
-    def shared_word(self) -> torch.Tensor:
-        """An int32 that holds 0, which kernels write and the host reads without a copy."""
-
-    @abstractmethod
-    def mark(self) -> None:
-        """Marks the work that is queued so far. In a capture, each replay does so."""
-
-    @abstractmethod
-    def await_mark(self) -> None:
-        """Waits for the work before the last mark, but not for any after it."""
 
     @abstractmethod
     def seconds(self, work: Work) -> float:
@@ -110,9 +96,9 @@ class Gpu(Device):
 
     def __init__(self, index: int) -> None:
         properties = torch.cuda.get_device_properties(index)
-        self.capability = 10 * properties.major + properties.minor
-        self.place, self.isa = torch.device("cuda", index), f"sm_{self.capability}"
-        if self.capability < LEAST_CAPABILITY:
+        self._capability = 10 * properties.major + properties.minor
+        self.place, self.isa = torch.device("cuda", index), f"sm_{self._capability}"
+        if self._capability < LEAST_CAPABILITY:
             raise UnsupportedError(
                 f'device="cuda" needs a GPU of sm_{LEAST_CAPABILITY} or later, and the {properties.name} is '
                 f'{self.isa}; use device="cpu"'
@@ -126,7 +112,7 @@ class Gpu(Device):
         self._first: torch.cuda.CUDAGraph | None = None
 
     def prepare(self, sources: Iterable[Source]) -> None:
-        self._kernels |= compile_kernels((s for s in sources if s not in self._kernels), self.capability)
+        self._kernels |= compile_kernels((s for s in sources if s not in self._kernels), self._capability)
 
     def _launch(self, launch: Launch, arguments: list[Any]) -> None:
         """On PyTorch's current stream."""
@@ -147,19 +133,6 @@ class Gpu(Device):
     @cached_property
     def _recorder(self) -> torch.cuda.Stream:
         return private_stream(self, self.place.index)
-
-    def shared_word(self) -> torch.Tensor:
-        return torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
-
-    def mark(self) -> None:
-        self._marker.record()
-
-    def await_mark(self) -> None:
-        self._marker.synchronize()
-
-    @cached_property
-    def _marker(self) -> torch.cuda.Event:
-        return torch.cuda.Event(external=True)  # type: ignore[no-untyped-call]
 
     def seconds(self, work: Work) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
@@ -202,7 +175,7 @@ class Interpreter(Device):
     """With TRITON_INTERPRET=1. It checks kernels, and is far too slow for anything else."""
 
     place, isa, model = torch.device("cpu"), "interpreter", "interpreter"
-    capability, processors, is_timed = 0, 1, False
+    processors, is_timed = 1, False
     #: It patches `triton.language` for the length of each launch.
     _running = threading.Lock()
 
@@ -218,15 +191,6 @@ class Interpreter(Device):
 
     def capture(self, work: Work) -> Work:
         return work
-
-    def shared_word(self) -> torch.Tensor:
-        return torch.zeros(1, dtype=torch.int32, device="cpu")
-
-    def mark(self) -> None:
-        pass
-
-    def await_mark(self) -> None:
-        pass
 
     def seconds(self, work: Work) -> float:
         start = time.perf_counter()

@@ -13,14 +13,14 @@ import numpy as np
 import torch
 
 from fusewright.cuda.device import Device
-from fusewright.cuda.faults import Faults, Refused
 from fusewright.cuda.graphs import MAX_SEEN, Graphs, Tasks, keep_recent
 from fusewright.cuda.kernels.sequential import RANDOM_STATE
+from fusewright.cuda.kernels.source import FAULT
 from fusewright.cuda.memory import Memory
 from fusewright.cuda.ports import accepted
 from fusewright.cuda.program import CudaProgram
 from fusewright.cuda.tuning import Tuner
-from fusewright.cuda.walk import Planner, Walk
+from fusewright.cuda.walk import Planner, Refused, Walk, check_faults
 from fusewright.errors import InputError
 from fusewright.ir import Value, dims
 from fusewright.lowering.memory import View
@@ -42,9 +42,8 @@ class CudaExecutable:
     ) -> None:
         self.program, self._device = program, device
         self._specs = [port.spec for port in program.inputs]
-        self._faults = Faults(program.fault_codes, device)
-        self._memory = Memory(program.slots, device.place, self._faults.word)
-        self._planner = Planner(program, device.processors, device.capability)
+        self._memory = Memory(program.slots, device.place)
+        self._planner = Planner(program, device.processors)
         self._tuner = Tuner(device, Folder.from_environment())
         self._graphs = Graphs(device, self._tuner, self._memory)
         self._turn = threading.Lock()
@@ -52,6 +51,8 @@ class CudaExecutable:
         self._random = (seeded or np.random.default_rng()) if draws else None
         #: The recent runs that the shapes of the inputs decide wholly. They need not be walked again.
         self._known: OrderedDict[Hashable, tuple[Walk, Tasks]] = OrderedDict()
+        #: Whether `FAULT` is known to hold 0.
+        self._is_clean = False
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """If any input is a tensor on the device, so are the outputs. Otherwise they are NumPy's."""
@@ -95,10 +96,7 @@ class CudaExecutable:
             values = [accepted(inputs[spec.name], spec, self._device.place) for spec in self._specs]
             try:
                 yield values
-            except BaseException as cause:
-                self._faults.clear()
-                if not isinstance(cause, Refused | torch.OutOfMemoryError):
-                    raise
+            except (Refused, torch.OutOfMemoryError) as cause:
                 given = (
                     f"{spec.name!r} {list(shape)}" for spec, shape in zip(self._specs[:4], _shapes(values))
                 )
@@ -121,11 +119,12 @@ class CudaExecutable:
             keep_recent(self._known, shapes, MAX_SEEN)
         if tasks:
             submit(tasks)
-        self._faults.check()
+        check_faults(self.program, self._memory)
+        self._is_clean = True
         return walk
 
     def _start(self, shapes: Shapes, submit: Callable[[Tasks], None]) -> Walk:
-        walk = Walk(self.program, self._planner, self._memory, self._faults, submit)
+        walk = Walk(self.program, self._planner, self._memory, submit)
         places = self.program.schedule.inputs.values()
         symbols = dict.fromkeys(s for place in places for dim in place.shape for s in dims.symbols_of(dim))
         walk.assign(dict(zip(symbols, bind_sizes(self._specs, shapes))))
@@ -135,6 +134,9 @@ class CudaExecutable:
         return walk
 
     def _feed(self, walk: Walk, values: list[Any]) -> None:
+        if not self._is_clean:
+            self._memory[FAULT].zero_()
+        self._is_clean = False
         if self._random:
             self._memory.write(RANDOM_STATE, self._random.integers(1 << 63, size=1, dtype=np.uint64))
         for place, value in zip(self.program.schedule.inputs.values(), values):

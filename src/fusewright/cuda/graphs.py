@@ -1,7 +1,6 @@
 """Replays the sequences of steps that recur as CUDA graphs, each with one call to the driver."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 from functools import partial
 
 from fusewright.cuda.device import Device, Work
@@ -33,28 +32,24 @@ class Graphs:
             replay()
             return
         self._tuner.prepare(tasks)
-        self._queue(tasks, lambda task: self._tuner.run(task, self._memory))
+        for task in tasks:
+            self._tuner.run(task, self._memory)
         if tasks in self._seen:
             # The run above must precede it: cuBLAS and cuDNN set up each thread anew, and not in a capture.
             del self._seen[tasks]
-            self._graphs[tasks] = self._device.capture(partial(self._queue, tasks, self._launch))
+            self._graphs[tasks] = self._device.capture(partial(_queue, self._device, tasks, self._memory))
             keep_recent(self._graphs, tasks, MAX_GRAPHS)
         else:
             self._seen[tasks] = None
             keep_recent(self._seen, tasks, MAX_SEEN)
-
-    def _queue(self, tasks: Tasks, launch: Callable[[Task], None]) -> None:
-        last = max((number for number, task in enumerate(tasks) if task.may_fault), default=None)
-        for number, task in enumerate(tasks):
-            launch(task)
-            if number == last:
-                self._device.mark()
-
-    def _launch(self, task: Task) -> None:
-        self._device.run(task.stages(), self._memory)
 
 
 def keep_recent[Key, Entry](entries: OrderedDict[Key, Entry], used: Key, most: int) -> None:
     entries.move_to_end(used)
     if len(entries) > most:
         entries.popitem(last=False)
+
+
+def _queue(device: Device, tasks: Tasks, memory: Memory) -> None:
+    for task in tasks:
+        device.run(task.stages(), memory)

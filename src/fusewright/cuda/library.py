@@ -119,7 +119,7 @@ def _matmul(region: Region, core: Contraction, setting: Setting) -> Callable[[],
         return lambda: [partial(multiply, output, bias)]
     result = _temporary(region, core, [axis for axes in groups for axis in axes])
     product = partial(multiply, View.of(result.buffer, data.shape), None)
-    return lambda: [allocation(result.buffer, region, setting), product, epilogue(region, [result], setting)]
+    return lambda: [allocation(result.buffer, setting), product, epilogue(region, [result], setting)]
 
 
 def _bias(region: Region, core: Contraction) -> View | None:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 import torch
 
-from fusewright.cuda.kernels.source import FAULT, stored_type
+from fusewright.cuda.kernels.source import stored_type
 from fusewright.cuda.stages import torch_type
 from fusewright.cuda.weights import identity_of
 from fusewright.errors import InputError
@@ -20,19 +20,17 @@ _GRAIN = 16
 class Memory(dict[Buffer, torch.Tensor]):
     """Gives the vector that holds a buffer. Slots grow as needed, and a constant goes up on first use."""
 
-    def __init__(self, slots: Mapping[Buffer, int], place: torch.device, fault: torch.Tensor) -> None:
+    def __init__(self, slots: Mapping[Buffer, int], place: torch.device) -> None:
         super().__init__()
-        self._slots, self._place, self._fault = slots, place, fault
+        self._slots, self._place = slots, place
         #: Of bytes: each slot by its number, and each constant by what it is a view of.
         self._blocks: dict[Hashable, torch.Tensor] = {}
         #: Counts the times that something has moved.
         self.generation = 0
 
     def __missing__(self, buffer: Buffer) -> torch.Tensor:
-        if buffer is FAULT:
-            return self._fault
         if not buffer.is_constant:
-            self.reserve(buffer, 0)  # No step reserves the random state.
+            self.reserve(buffer, 0)  # No step reserves the words that kernels share, such as `FAULT`.
         key = self._key(buffer)
         if key not in self._blocks:
             self._blocks[key] = self._upload(buffer)

@@ -6,7 +6,7 @@ from functools import reduce
 import torch
 
 from fusewright.cuda.kernels.mapreduce import mapreduce
-from fusewright.cuda.kernels.source import Launch, Setting, stored_type
+from fusewright.cuda.kernels.source import FAULT, Launch, Setting, stored_type
 from fusewright.ir import DType
 from fusewright.lowering.memory import Buffer, View
 from fusewright.lowering.region import Region
@@ -24,12 +24,11 @@ def torch_type(dtype: DType) -> torch.dtype:
     return found
 
 
-def allocation(buffer: Buffer, region: Region, setting: Setting) -> Routine:
-    """Of a temporary, on the device that holds the region's output."""
+def allocation(buffer: Buffer, setting: Setting) -> Routine:
     count, dtype = setting.number(buffer.size), torch_type(stored_type(buffer.dtype))
 
     def allocate(tensors: Tensors) -> None:
-        tensors[buffer] = tensors[region.output.buffer].new_empty(count, dtype=dtype)
+        tensors[buffer] = tensors[FAULT].new_empty(count, dtype=dtype)
 
     return allocate
 

@@ -10,7 +10,7 @@ from triton.runtime.errors import OutOfResources
 
 from fusewright.cuda.candidates import Candidates
 from fusewright.cuda.device import Device
-from fusewright.cuda.kernels.source import FAULT, Launch
+from fusewright.cuda.kernels.source import Launch
 from fusewright.cuda.stages import Stages, Tensors
 from fusewright.errors import UnsupportedError
 from fusewright.lowering.region import Region
@@ -50,10 +50,6 @@ class Task:
     @cached_property
     def is_empty(self) -> bool:
         return all(isinstance(stage, Launch) and not stage.programs for stage in self.stages())
-
-    @cached_property
-    def may_fault(self) -> bool:
-        return any(FAULT in launch.buffers for launch in self.launches([self.name]))
 
     @cached_property
     def problem(self) -> str:

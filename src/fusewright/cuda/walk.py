@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fusewright.cuda.candidates import candidates
-from fusewright.cuda.faults import Faults, Refused
 from fusewright.cuda.graphs import Tasks, keep_recent
-from fusewright.cuda.kernels.overlap import LEAST_OVERLAPPING
-from fusewright.cuda.kernels.source import MAX_NARROW_INDEX, Setting
+from fusewright.cuda.kernels.source import FAULT, MAX_NARROW_INDEX, Setting
 from fusewright.cuda.memory import Memory
 from fusewright.cuda.program import CudaProgram
 from fusewright.cuda.tuning import Task
@@ -30,18 +28,22 @@ from fusewright.lowering.schedule import (
     Whole,
     buffers_of,
 )
+from fusewright.lowering.terms import out_of_range
 
 #: A loop whose end the sizes tell is unrolled into graphs of up to this many steps.
 MAX_QUEUED = 1024
 MAX_TASKS = 8192
 
 
+class Refused(Exception):
+    """The inputs do not suit the model. The message says why."""
+
+
 class Planner:
     """Keeps the recent tasks of a program, so that only steps whose own sizes are new are generated again."""
 
-    def __init__(self, program: CudaProgram, processors: int, capability: int) -> None:
+    def __init__(self, program: CudaProgram, processors: int) -> None:
         self._program, self._processors = program, processors
-        self._overlaps = capability >= LEAST_OVERLAPPING
         self._tasks: OrderedDict[tuple[Any, ...], Task] = OrderedDict()
 
     def task(self, step: Region | Whole, sizes: Mapping[Symbol, int], *, wide: bool) -> Task:
@@ -49,7 +51,7 @@ class Planner:
         if (key := (step, wide, *own.values())) not in self._tasks:
             number = numbers(own)
             wide = wide or number(dims.product(step.output.shape)) > MAX_NARROW_INDEX
-            setting = Setting(number, wide, self._processors, self._program.fault_codes, self._overlaps)
+            setting = Setting(number, wide, self._processors, self._program.fault_codes)
             self._tasks[key] = Task(step, candidates(step, setting))
         keep_recent(self._tasks, key, MAX_TASKS)
         return self._tasks[key]
@@ -59,15 +61,9 @@ class Walk:
     """Steps are handed to `submit` in as few sequences as possible: only reading from the device ends one."""
 
     def __init__(
-        self,
-        program: CudaProgram,
-        planner: Planner,
-        memory: Memory,
-        faults: Faults,
-        submit: Callable[[Tasks], None],
+        self, program: CudaProgram, planner: Planner, memory: Memory, submit: Callable[[Tasks], None]
     ) -> None:
         self._program, self._planner, self._memory, self._submit = program, planner, memory, submit
-        self._faults = faults
         self._sizes: dict[Symbol, int] = {}
         self.number = numbers({})
         #: The values that no buffer can hold.
@@ -133,7 +129,7 @@ class Walk:
 
     def _wait(self) -> None:
         self._flush()
-        self._faults.check()
+        check_faults(self._program, self._memory)
 
     def _read(self, view: View) -> Any:
         return self._memory.read(view.buffer, self.shape(view), self.number(view.offset))
@@ -158,3 +154,10 @@ class Walk:
 def numbers(sizes: Mapping[Symbol, int]) -> Callable[[Dim], int]:
     substitute = Substitution(sizes)
     return lambda dim: dims.as_number(substitute(dim))
+
+
+def check_faults(program: CudaProgram, memory: Memory) -> None:
+    """Waits for the device, if the program has indices that come from data."""
+    if program.fault_codes and (code := int(memory.read(FAULT, ()))):
+        origin = list(program.fault_codes)[code - 1]
+        raise Refused(out_of_range(origin))

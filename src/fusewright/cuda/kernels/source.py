@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.cuda.kernels.overlap import opening
 from fusewright.errors import InputError
 from fusewright.ir import Dim, DType, dims
 from fusewright.ir.types import BOOL, I32, I64, is_float
@@ -33,8 +32,6 @@ class Setting:
     processors: int
     #: The code that reports each node in `FAULT`.
     fault_codes: Mapping[str, int]
-    #: Whether a kernel may start before the last has ended.
-    overlaps: bool
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,6 @@ class Source:
     signature: tuple[tuple[str, str], ...]
     warps: int
     stages: int
-    overlaps: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +68,9 @@ class Kernel:
         self._scopes: list[dict[str, str]] = [{}]
         self._pointers: dict[Buffer, str] = {}
         self._numbers: dict[Hashable, tuple[str, int]] = {}
-        self._prefetched: dict[str, int] = {}
 
     def pointer(self, buffer: Buffer) -> str:
         return self._pointers.setdefault(buffer, f"p{len(self._pointers)}")
-
-    def prefetch(self, buffer: Buffer, reach: Dim) -> None:
-        """Tells that `reach` elements of a buffer will be read. It matters if they are most of a constant."""
-        if buffer.is_constant and 2 * self.number(reach) > (size := self.number(buffer.size)):
-            self._prefetched[self.pointer(buffer)] = size * buffer.dtype.itemsize
 
     def count(self, dim: Dim) -> str:
         """A static size is a literal, and any other an argument."""
@@ -154,10 +144,8 @@ class Kernel:
         signature += [(name, "i32" if abs(n) < 2**31 else "i64") for name, n in numbers.items()]
         widening = [f"    {name} = tl.cast({name}, tl.int64)" for name in numbers if self.setting.wide]
         header = f"def {self.name}({', '.join(name for name, _ in signature)}):"
-        overlaps = self.setting.overlaps
-        first = [f"    {line}" for line in opening(self._prefetched, self.setting.processors) if overlaps]
-        text = "\n".join([header, *first, *widening, *self._lines, ""])
-        source = Source(self.name, text, tuple(signature), warps, stages, overlaps)
+        text = "\n".join([header, *widening, *self._lines, ""])
+        source = Source(self.name, text, tuple(signature), warps, stages)
         return Launch(source, tuple(self._pointers), tuple(numbers.values()), self.programs)
 
 

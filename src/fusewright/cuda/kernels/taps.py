@@ -21,7 +21,6 @@ def load_data(k: Kernel, core: Core, points: Tile, taps: Tile, padding: str = "0
 
 def load_weights(k: Kernel, core: Core, points: Tile, taps: Tile, beyond: Place = Place()) -> str:  # noqa: B008
     assert core.weights
-    k.prefetch(core.weights.buffer, core.weights.reach * core.depth)
     along_sum = View(core.weights.buffer, core.counts, tuple(axis.weight_stride for axis in core.taps))
     return load(
         k, core.weights, points.place(core.weights) + taps.place(along_sum) + Place(masks=taps.masks) + beyond

@@ -52,7 +52,6 @@ class Terms:
             case Index():
                 return k.let(f"{k.literal(0, term.dtype)} + {self._tile.coordinate(term.axis)}")
             case Load():
-                k.prefetch(term.view.buffer, term.view.reach)
                 return scalars.widened(k, load(k, term.view, self._place(term)), term.dtype)
             case Checked():
                 return checked(k, self.value(term.index), term.extent, term.origin, self._tile.masks)
