@@ -41,7 +41,7 @@ class GatherElements(Movement):
 
     def evaluate(self, x: Array, indices: Array) -> Array:
         grid = np.indices(indices.shape, sparse=True)
-        return x[replace_at(grid, self.axis, checked(indices, x.shape[self.axis]))]
+        return np.asarray(x[replace_at(grid, self.axis, checked(indices, x.shape[self.axis]))])
 
 
 def checked(indices: Array, size: int) -> Array:

@@ -102,7 +102,7 @@ class _Chooser:
         for layer, rounding in choices:
             if rounding.precision != "int8":
                 calibrated.append((layer, rounding))
-            elif np.isfinite(ends := found.get(data[layer], (0, 0))).all() and ends[0] < ends[1]:
+            elif np.isfinite(ends := np.array(found.get(data[layer], (0, 0)))).all() and ends[0] < ends[1]:
                 calibrated.append((layer, replace(rounding, low=float(ends[0]), high=float(ends[1]))))
             else:
                 self._reasons[layer] = "the samples gave no range for its data"
