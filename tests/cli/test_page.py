@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from passes.cases import model_of
 
 import fusewright as fw
 from fusewright.bench.floors import Rates, measure_rates
@@ -159,20 +160,17 @@ def test_the_floor_is_the_longer_of_arithmetic_and_traffic():
     ]
 
 
-def profiled(text, x, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> net {text}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in weights.items())
+def profiled(body, x, **constants):
+    model = model_of(f"float{list(x.shape)} x", body, **constants)
     (entry,) = fw.compile(model).profile({"x": x}, repeat=1)
     return entry
 
 
 def test_winograds_floor_counts_only_its_own_products():
     entry = profiled(
-        """(float[1, 28, 28, 64] x) => (float[1, 28, 28, 64] y) {
-            a = Transpose<perm = [0, 3, 1, 2]>(x)
-            b = Conv<pads = [1, 1, 1, 1]>(a, w)
-            y = Transpose<perm = [0, 2, 3, 1]>(b)
-        }""",
+        """a = Transpose<perm = [0, 3, 1, 2]>(x)
+        b = Conv<pads = [1, 1, 1, 1]>(a, w)
+        y = Transpose<perm = [0, 2, 3, 1]>(b)""",
         np.ones((1, 28, 28, 64), np.float32),
         w=np.ones((64, 64, 3, 3), np.float32),
     )
@@ -181,8 +179,8 @@ def test_winograds_floor_counts_only_its_own_products():
 
 
 def test_what_follows_a_sum_counts_once_for_each_result():
-    text = "(float[3, 1000] x) => (float[3, 1] y) <int64[1] at = {1}> { s = ReduceSum(x, at) y = Tanh(s) }"
-    assert 3000 < profiled(text, np.ones((3, 1000), np.float32)).flops < 3300
+    entry = profiled("s = ReduceSum(x, last) y = Tanh(s)", np.ones((3, 1000), np.float32), last=[1])
+    assert 3000 < entry.flops < 3300
 
 
 def test_only_the_rates_that_a_model_needs_are_measured():

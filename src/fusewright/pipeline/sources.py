@@ -31,10 +31,6 @@ __all__ = ["Contents", "Source", "open_source", "read_source", "reading"]
 def read_source(source: Source) -> Network:
     if isinstance(source := identified(source), Original):
         return _read_original(source)
-    if isinstance(source, Path):
-        with reading(source):
-            data = _read(source)
-        return Contents(data, source).take_network()
     file = open_source(source)
     with reading(file.path):
         return read_file(file)

@@ -71,13 +71,6 @@ FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     "TruncateMod": ew.rem,
     "ZerosLike": lambda x: full(x.shape, 0, x.dtype),
 }
-_BINARY = (
-    "Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Div DivNoNan Equal FloorDiv FloorMod Greater "
-    "GreaterEqual Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mod Mul MulNoNan NotEqual Pow RealDiv "
-    "SquaredDifference Sub TruncateMod"
-)
-#: The others take one. An operator of ours does not count its operands.
-_OPERAND_COUNTS = {**dict.fromkeys(_BINARY.split(), 2), "ClipByValue": 3, "SelectV2": 3}
 
 
 @means("AddN")
@@ -87,9 +80,10 @@ def add_all(call: Call) -> Value:
 
 @means(*FUNCTIONS)
 def function(call: Call) -> Value:
-    count = _OPERAND_COUNTS.get(call.kind, 1)
+    meaning = FUNCTIONS[call.kind]
+    count = meaning.arity if isinstance(meaning, ew.Elementwise) else meaning.__code__.co_argcount
     call.step.require.that(len(call.operands) == count, f"{count} operands, not {len(call.operands)}")
-    return FUNCTIONS[call.kind](*call.operands)
+    return meaning(*call.operands)
 
 
 @means("LeakyRelu")
